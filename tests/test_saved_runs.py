@@ -1,0 +1,85 @@
+"""Run folders that earlier releases saved, from tools/save_runs.py. Mend the code when one fails, never the archive."""
+
+import csv
+import json
+import shutil
+from dataclasses import asdict, field, make_dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import rs_engine
+from rs_engine.run import RunFolder
+from rs_io import LabelSources, Sources
+
+ARCHIVES = sorted(Path(__file__).with_name("saved_runs").iterdir())
+FP32 = {"device": "cpu", "precision": "fp32"}
+
+
+@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda it: it.name)
+def unpacked(request, tmp_path_factory):
+    shutil.unpack_archive(request.param, folder := tmp_path_factory.mktemp("saved"), filter="data")
+    return folder
+
+
+@pytest.fixture
+def saved(app, unpacked, monkeypatch):
+    """The app's folder in the archive, whose paths are relative to the current folder."""
+    monkeypatch.chdir(unpacked)
+    if not Path(app.name).exists():
+        pytest.skip("the app is younger than the archive")
+    return Path(app.name)
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def data(saved):
+    known = read(saved / "known.json")
+    return Sources(**known["layers"]), LabelSources(**known["labels"])
+
+
+def history(run):
+    return list(csv.DictReader((run / "history.csv").read_text().splitlines()))
+
+
+def test_it_opens_whole_and_gives_the_same_probabilities_and_score(saved):
+    known, mapper = read(saved / "known.json"), rs_engine.load(saved / "finished", **FP32)
+    record, stored = json.loads(json.dumps(asdict(mapper.record))), read(saved / "finished/run.json")
+    assert stored.pop("recipe").items() <= record["recipe"].items()
+    assert {key: record[key] for key in stored} == stored
+    found = mapper.probabilities(**known["layers"])[:, ::3, ::3]
+    np.testing.assert_allclose(found, np.load(saved / "probabilities.npy"), atol=1e-4)
+    assert rs_engine.evaluate(mapper, *data(saved), None)["pooled"]["iou"] == pytest.approx(known["iou"], abs=1e-3)
+
+
+def test_a_stopped_run_continues(app, saved, tmp_path):
+    run, (sources, labels) = shutil.copytree(saved / "stopped", tmp_path / "run"), data(saved)
+    before, recipe = history(run), RunFolder(run).record(app).recipe
+    target = sources if isinstance(recipe, rs_engine.AdaptingRecipe) else None
+    rs_engine.train(app, recipe, sources, labels, run, target=target, **FP32)
+    *earlier, last = history(run)
+    assert [{key: row[key] for key in before[0]} for row in earlier] == before
+    assert last["step"] == history(saved / "finished")[-1]["step"]
+    # The last steps are at the end of the schedule, where the weights hardly move.
+    ended, expected = (load_file(folder / "model.safetensors") for folder in (run, saved / "stopped"))
+    for name, _ in rs_engine.load(run, **FP32).model.named_parameters():
+        assert (ended[name] - expected[name]).abs().mean() < 1e-3, name
+
+
+def test_the_papers_network_and_every_variant_keep_their_names_and_shapes(app, saved):
+    for network in read(saved / "known.json")["networks"]:
+        recipe = type(app.paper)(**{k: tuple(v) if isinstance(v, list) else v for k, v in network["recipe"].items()})
+        with torch.device("meta"):
+            model = app.build(recipe, dict.fromkeys(app.layers, 3), 1).model
+        assert {name: list(it.shape) for name, it in model.state_dict().items()} == network["shapes"]
+
+
+def test_a_field_that_is_newer_than_the_run_takes_its_default_and_not_the_presets_value(app, saved):
+    newer = make_dataclass("Newer", [("added", int, field(default=0))], bases=(type(app.paper),), frozen=True)
+    upgraded = replace(app, paper=newer(added=1), small=newer(added=2))
+    assert RunFolder(saved / "finished").record(upgraded).recipe.added == 0
