@@ -93,10 +93,9 @@ class Adaptation(Task):
         recipe, count = self.recipe, len(source)
         kept = slice(max(1, round(len(target.labels) * recipe.aligned_share)))
         images, valid = target.layers["optical"][kept], target.labels[kept] != IGNORE
-        symmetry = int(torch.randint(1, 8, ()))
-        logits, features = self.student.heads(torch.cat([source, turned(images, symmetry)]))
+        images, expected, valid = turned(images, self._teach(images), valid)
+        logits, features = self.student.heads(torch.cat([source, images]))
         parts = {"segmentation": bce_dice_loss(logits[:count], labels)}
-        expected, valid = turned(self._teach(images), symmetry), turned(valid, symmetry)
         parts["feature"] = feature_loss(features[:count], labels, features[count:], pseudo_labels(expected, valid, 0.5))
         parts["pixel"] = consistency_loss(logits[count:], expected, valid)
         loss = parts["segmentation"] + recipe.feature_weight * parts["feature"] + recipe.pixel_weight * parts["pixel"]
@@ -107,9 +106,8 @@ class Adaptation(Task):
 
     def _self_train(self, source: Tensor, labels: Tensor, target: Batch, threshold: float) -> dict[str, Tensor]:
         recipe, images, valid = self.recipe, target.layers["optical"], target.labels != IGNORE
-        symmetry = int(torch.randint(8, ()))
-        probabilities = turned(self._teach(images), symmetry)
-        images, valid = recoloured(turned(images, symmetry), recipe.recolour), turned(valid, symmetry)
+        images, probabilities, valid = turned(images, self._teach(images), valid)
+        images = recoloured(images, recipe.recolour)
         guessed = pseudo_labels(probabilities, valid, threshold, lean=recipe.lean)
         share = (guessed == 1).sum() / (guessed != IGNORE).sum().clamp_min(1)
         count = len(images)

@@ -52,6 +52,14 @@ def has_data(images: Tensor) -> Tensor:
     return images.ne(0).any(1, keepdim=True)
 
 
-def turned(x: Tensor, symmetry: int) -> Tensor:
-    """One of the square's eight symmetries, applied to the last two axes."""
-    return (x.flip(-1) if symmetry >= 4 else x).rot90(symmetry % 4, (-2, -1))
+def turned(*maps: Tensor) -> list[Tensor]:
+    """Square maps (B, ..., H, W), under one of the square's eight symmetries, drawn for each of the B patches."""
+    mirror_rows, mirror_columns, transpose = torch.rand(3, len(maps[0]), device=maps[0].device) < 0.5
+
+    def turn(x: Tensor) -> Tensor:
+        shape = (-1,) + (1,) * (x.ndim - 1)
+        x = x.where(mirror_rows.view(shape), x.flip(-2))
+        x = x.where(mirror_columns.view(shape), x.flip(-1))
+        return x.where(transpose.view(shape), x.mT)
+
+    return [turn(x) for x in maps]
