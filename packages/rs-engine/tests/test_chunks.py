@@ -105,7 +105,7 @@ def test_the_batch_halves_until_it_fits(watched, layers):
 
     mapper, seen = room_for(6)
     np.testing.assert_allclose(mapper.probabilities(**layers), watched()[0].probabilities(**layers), atol=1e-4)
-    assert seen == [5] * 12 + [4]
+    assert sorted(seen) == [4] + [5] * 12
     with pytest.raises(InputError, match="even one window"):
         room_for(0)[0].predict(**layers)
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -11,6 +12,7 @@ from rasterio.windows import Window
 from torch import Tensor, nn
 
 from rs_engine.hardware import Hardware
+from rs_engine.lanes import map_in_lanes
 from rs_engine.preparation import Preparation
 from rs_engine.recipe import Recipe
 from rs_io import IGNORE, InputError, has_data, overlap, slices_within
@@ -52,6 +54,10 @@ class Predictor:
     @property
     def stride(self) -> int:
         return self.recipe.stride or self.recipe.patch * 3 // 4
+
+    @property
+    def batch_size(self) -> int:
+        return self.batch or max(1, _BATCH_PIXELS[self.hardware.device.type] // self.recipe.patch**2)
 
     def probabilities(self, read: Reader, extent: Window, area: Window) -> np.ndarray:
         """Float32 (logits, H, W) for `area`, NaN where no layer has data.
@@ -114,23 +120,29 @@ class Predictor:
 
     def _predicted(self, layers: Layers, places: list[_Place]) -> Iterator[tuple[_Place, Tensor]]:
         self.model.eval()
+        apply = map_in_lanes if self.hardware.device.type == "cpu" else map
         while places:
-            batch = places[: self.batch or max(1, _BATCH_PIXELS[self.hardware.device.type] // self.recipe.patch**2)]
-            inputs = {name: np.stack([layer[:, *place] for place in batch]) for name, layer in layers.items()}
+            size = self.batch_size
+            batches = [places[at : at + size] for at in range(0, len(places), size)]
             try:
-                first, *others = (self._view(inputs, *view) for view in VIEWS[self.tta])
-                mean = sum(others, first) / (1 + len(others)) if others else first
+                for batch, means in zip(batches, apply(partial(self._mean, layers), batches), strict=True):
+                    yield from zip(batch, means, strict=True)
+                    places = places[len(batch) :]
             except torch.OutOfMemoryError:
-                if len(batch) == 1:
+                if (failed := min(size, len(places))) == 1:
                     raise InputError(
                         f"{self.hardware.device} has no memory free for even one window of {self.recipe.patch} "
                         "pixels: stop what else runs on it, or pass --device cpu"
                     ) from None
-                self.batch = len(batch) // 2
+                self.batch = failed // 2
                 log.warning("%s ran out of memory: going on with batches of %d", self.hardware.device, self.batch)
-            else:
-                yield from zip(batch, mean, strict=True)
-                places = places[len(batch) :]
+
+    @torch.inference_mode()
+    def _mean(self, layers: Layers, batch: list[_Place]) -> Tensor:
+        """Each window's probabilities, averaged over the views."""
+        inputs = {name: np.stack([layer[:, *place] for place in batch]) for name, layer in layers.items()}
+        first, *others = (self._view(inputs, *view) for view in VIEWS[self.tta])
+        return sum(others, first) / (1 + len(others)) if others else first
 
     def _view(self, inputs: Layers, mirrored: tuple[int, ...], transposed: bool) -> Tensor:
         """Probabilities from one view. It is taken before preparation, whose height gradients have a direction."""
