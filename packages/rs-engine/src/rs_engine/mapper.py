@@ -198,14 +198,14 @@ def load(
     any_scale: bool = False,
     tta: str = "none",
     batch: int | None = None,
-    chunk: int = CHUNK,
+    chunk: int | None = None,
 ) -> Mapper:
     """Open a run folder. The options are the flags of `predict`."""
     if tta not in VIEWS:
         raise InputError(f"--tta is {tta!r}: choose from {', '.join(VIEWS)}")
     if batch is not None and batch < 1:
         raise InputError(f"--batch is {batch}: give 1 or more")
-    if not 1 <= chunk <= _LARGEST_CHUNK:
+    if chunk is not None and not 1 <= chunk <= _LARGEST_CHUNK:
         raise InputError(f"--chunk is {chunk}: give 1 to {_LARGEST_CHUNK:,} pixels")
     folder = RunFolder(Path(run))
     app = installed_app(folder.app_name())
@@ -222,4 +222,4 @@ def load(
     model.to(hardware.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
     recipe = replace(record.recipe, **changes)
     predictor = Predictor(model, record.preparation, recipe, hardware, record.logits, tta, batch)
-    return Mapper(app, record, predictor, any_scale, chunk, precision)
+    return Mapper(app, record, predictor, any_scale, chunk or CHUNK, precision)

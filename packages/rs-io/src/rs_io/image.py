@@ -90,7 +90,9 @@ class Image:
             if hidden.all():
                 return np.full((len(self.band_names), *target.shape), np.nan, np.float32)
         read = {raster: resample(raster.read, raster.grid, target, raster.band_count) for raster in self.rasters}
-        values = np.stack([read[band.raster][band.position] for band in self.bands])
+        values, *others = read.values()
+        if others or [band.position for band in self.bands] != list(range(len(values))):
+            values = np.stack([read[band.raster][band.position] for band in self.bands])
         if hidden is not None:
             np.copyto(values, np.nan, where=hidden)
         return with_indices(values, self.band_names, self.indices) if self.indices else values

@@ -109,7 +109,13 @@ class Imagery:
 
 def has_data(layers: Mapping[str, np.ndarray]) -> np.ndarray:
     """(H, W): where any band of any layer has a value."""
-    return np.logical_or.reduce([~np.isnan(layer).all(axis=-3) for layer in layers.values()])
+    first, *others = (band for layer in layers.values() for band in np.moveaxis(layer, -3, 0))
+    missing = np.isnan(first)
+    for band in others:
+        if not missing.any():
+            break
+        missing &= np.isnan(band)
+    return ~missing
 
 
 def open_imagery(

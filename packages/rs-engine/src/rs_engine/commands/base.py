@@ -1,5 +1,6 @@
 """The flags and the steps that several subcommands share."""
 
+import gc
 import logging
 import os
 from dataclasses import dataclass, fields, replace
@@ -14,6 +15,8 @@ from rs_engine.app import App
 from rs_io import LabelSources, Sources, SplitRule
 
 log = logging.getLogger(__name__)
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _Options = TypeVar("_Options", Sources, LabelSources, SplitRule)
 
@@ -62,7 +65,7 @@ class OnRun(Command):
     """Average over the 4 mirrored views of each window, or over all 8 mirrored and turned ones."""
     batch: int | None = None
     """Windows in one forward pass; by default what suits the device. It halves when a GPU runs out of memory."""
-    chunk: int = 1024
+    chunk: int | None = None
     """Side of a chunk in the run's pixels. Memory follows it; the map does not."""
     any_scale: bool = False
     """Predict even if the values seem to be in other units than those of training."""
@@ -88,6 +91,8 @@ def tune_process() -> None:
     # Read when torch loads. With the default, idle threads spin so long that sharing the cores with another
     # program slows training many times over.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # torch and timm import a million objects that stay. By default they are searched for garbage again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from rs_engine.hardware import keep_freed_memory
 
     keep_freed_memory()
