@@ -110,7 +110,7 @@ def test_a_folder_with_another_run_is_refused_untouched(fit, run, town, tmp_path
         fit(tmp_path)
 
 
-@pytest.mark.parametrize(("after", "kept"), [(3, "the last weights that gave a finite loss"), (25, "from step 20")])
+@pytest.mark.parametrize(("after", "kept"), [(3, "recent weights that gave a finite loss"), (25, "from step 20")])
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_good_weights(fit, tmp_path, monkeypatch, after, kept):
     sabotage(monkeypatch, after, lambda batches: batches[0].layers["sar"].fill_(np.nan))
     with pytest.raises(FloatingPointError, match=f"not finite after step {after}.*{kept}"):

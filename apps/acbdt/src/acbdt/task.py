@@ -25,6 +25,7 @@ class Distillation(Task):
     """The teacher learns from the labels; the bridge and the student from the labels and the teacher (eq. 34)."""
 
     model: ACBDT
+    replayable = True
 
     def __init__(self, recipe: ACBDTRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)

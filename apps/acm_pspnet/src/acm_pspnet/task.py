@@ -17,6 +17,7 @@ class Footprints(Task):
     """Binary cross-entropy plus Dice, under one cosine."""
 
     model: ACMPSPNet
+    replayable = True
 
     def __init__(self, recipe: ACMRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)

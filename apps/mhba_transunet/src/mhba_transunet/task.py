@@ -17,6 +17,7 @@ class LandCover(Task):
     """Equation 33 on every head; first with the encoders frozen, then with three learning rates."""
 
     model: MHBATransUNet
+    replayable = True
 
     def __init__(self, recipe: MHBARecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)

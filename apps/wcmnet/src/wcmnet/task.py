@@ -27,6 +27,7 @@ class Adaptation(Task):
     """The student learns. `model` is its teacher, a moving average of it, which labels the target and is kept."""
 
     model: WCMNet
+    replayable = True
 
     def __init__(self, recipe: WCMRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)

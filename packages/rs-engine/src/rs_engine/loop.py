@@ -22,6 +22,7 @@ CHECKPOINT_SECONDS = 30
 SAVING_TIME_RATIO = 30
 _LONG_RUN_SECONDS = 20 * 60
 _PACE_SECONDS = 5
+_SPARE_STEPS = 20
 
 
 class DivergedError(FloatingPointError):
@@ -76,12 +77,12 @@ class Loop:
                 first = state.step - steps.start
                 self._stepper.begin(number, resumed["optimizers"] if resumed and first else None)
                 for step, batches in enumerate(self._batches.stream(number, range(first, len(steps))), state.step):
-                    before = self._weights() if state.best_step is None and self._writes else {}
+                    before = self._spare_weights(state)
                     try:
                         state.losses.append(self._stepper.step(batches, step, steps))
                     except NotFiniteError:
                         raise self._diverged(state) from None
-                    self._last_finite = before
+                    self._last_finite = before or self._last_finite
                     state.step += 1
                     self._watch(state.step, "train", state.losses[-1])
                     progress.advance(f"loss {state.losses[-1]['loss']:.3f}")
@@ -138,7 +139,10 @@ class Loop:
         self._saved_at = time.monotonic()
         self._save_seconds = self._saved_at - start
 
-    def _weights(self) -> dict[str, Tensor]:
+    def _spare_weights(self, state: State) -> dict[str, Tensor]:
+        """Until the folder has weights, a copy now and then, to leave there if the run diverges."""
+        if state.best_step is not None or not self._writes or (state.step % _SPARE_STEPS and state.step > _SPARE_STEPS):
+            return {}
         return {name: value.clone() for name, value in self._stepper.task.model.state_dict().items()}
 
     def _diverged(self, state: State) -> DivergedError:
@@ -146,7 +150,7 @@ class Loop:
             kept = f"{self._folder.path / WEIGHTS} holds the best weights, from step {state.best_step:,}"
         elif self._last_finite:
             self._folder.save_weights(self._last_finite)
-            kept = f"{self._folder.path / WEIGHTS} holds the last weights that gave a finite loss"
+            kept = f"{self._folder.path / WEIGHTS} holds recent weights that gave a finite loss"
         else:
             kept = "there are no trained weights to keep"
         return DivergedError(

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rs_engine.recipe import Recipe
+from rs_engine.replay import Replay
 from rs_engine.task import Batch, Task
 from rs_engine.team import Team
 
@@ -26,6 +28,9 @@ class Stepper:
         self._stage, self._optimizers = stage, self._stages[stage].begin()
         # Anew for each stage, because DDP notes which parameters are frozen when it wraps them.
         self._forward = self.team.fabric.setup_module(self.task)
+        device = self.team.hardware.device
+        is_replayed = device.type == "cuda" and self.team.size == 1 and self.task.replayable
+        self._differentiate = Replay(self._find_gradients, device) if is_replayed else self._find_gradients
         self._peak_rates = [[group["lr"] for group in optimizer.param_groups] for optimizer in self._optimizers]
         for optimizer, state in zip(self._optimizers, optimizer_states or [], strict=False):
             optimizer.load_state_dict(state)
@@ -35,20 +40,11 @@ class Stepper:
 
     def step(self, batches: list[Batch], step: int, steps: range) -> dict[str, float]:
         """Step `step` of the run, one of the stage's `steps`. Gives the losses; NotFiniteError changes no weight."""
-        fabric = self.team.fabric
         torch.manual_seed(int(np.random.SeedSequence([self._recipe.seed, self.team.rank, step]).generate_state(1)[0]))
-        self.task.train()
-        self.task.zero_grad()
-        found = []
-        for batch in batches:
-            with fabric.no_backward_sync(self._forward, enabled=self.team.size > 1 and batch is not batches[-1]):
-                losses = self._forward(batch)
-                fabric.backward(losses["loss"] / len(batches))
-            found.append(torch.stack([loss.detach().float() for loss in losses.values()]))
-        averaged: Any = fabric.all_reduce(torch.stack(found).mean(dim=0))
-        means = dict(zip(losses, averaged.tolist(), strict=True))
-        norm = torch.nn.utils.clip_grad_norm_(self.task.parameters(), self._recipe.clip or math.inf)
-        if not math.isfinite(means["loss"] + norm.item()):
+        names, values = self._differentiate(batches)
+        *losses, norm = values.tolist()
+        means = dict(zip(names, losses, strict=True))
+        if not math.isfinite(means["loss"] + norm):
             raise NotFiniteError
         factor = self._stages[self._stage].schedule((step - steps.start + 0.5) / len(steps))
         for optimizer, peaks in zip(self._optimizers, self._peak_rates, strict=True):
@@ -57,3 +53,18 @@ class Stepper:
             optimizer.step()
         self.task.after_step(step)
         return means
+
+    def _find_gradients(self, batches: list[Batch]) -> tuple[list[str], Tensor]:
+        """The losses' names, and their values followed by the gradients' norm."""
+        fabric, found = self.team.fabric, []
+        self.task.train()
+        self.task.zero_grad()
+        for batch in batches:
+            with fabric.no_backward_sync(self._forward, enabled=self.team.size > 1 and batch is not batches[-1]):
+                with self.team.hardware.autocast():
+                    losses = self._forward(batch)
+                fabric.backward(losses["loss"] / len(batches))
+            found.append(torch.stack([loss.detach().float() for loss in losses.values()]))
+        averaged: Any = fabric.all_reduce(torch.stack(found).mean(dim=0))
+        norm = torch.nn.utils.clip_grad_norm_(self.task.parameters(), self._recipe.clip or math.inf)
+        return list(losses), torch.cat([averaged, norm[None]])

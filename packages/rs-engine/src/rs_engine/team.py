@@ -40,7 +40,6 @@ class Team:
             options = {"devices": local, "num_nodes": size // local, "strategy": strategy}
         self.fabric = Fabric(
             accelerator=device.type,
-            precision="bf16-mixed" if hardware.bf16 else "32-true",
             **options or {"devices": [device.index] if device.type == "cuda" else 1},
         )
         if size > 1:
