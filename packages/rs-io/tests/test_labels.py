@@ -150,3 +150,29 @@ def test_footprints_of_one_district_ask_for_an_aoi(files):
     with pytest.raises(InputError, match="--aoi"):
         files.labels(path, (800, 800))
     assert files.labels(path, (800, 800), complete=True)[1].sum() == 250
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_naming_the_building_class_of_a_jpeg_mask_keeps_its_blurred_pixels(files, mask, ink):
+    path = files.raster("m.jpg", np.where(mask, ink, 255 - ink).astype("uint8"), None, quality=75)
+    np.testing.assert_array_equal(files.labels(path, options={"building_class": ink})[1], mask)
+
+
+@pytest.mark.parametrize("options", [{}, {"building_class": 1}])
+def test_an_untagged_void_is_no_background(files, mask, options):
+    mask[:2] = IGNORE
+    path = files.raster("m.tif", np.where(mask == IGNORE, np.float32(-9999), mask))
+    np.testing.assert_array_equal(files.labels(path, options=options)[1], mask)
+
+
+def test_classes_named_by_colour_are_found_through_a_colour_table(files, mask):
+    colours = [(0, 200, 0), (0, 0, 0), (200, 0, 0)]
+    mask[:2] = 2
+    coloured, expected = files.labels(
+        files.raster("rgb.png", np.uint8(colours)[mask].transpose(2, 0, 1), None), land_cover=True
+    )
+    mask[-1] = expected[-1] = IGNORE
+    path = files.raster("indexed.tif", mask, nodata=255, edit=palette(colours))
+    np.testing.assert_array_equal(files.labels(path, classes=coloured.classes)[1], expected)
+    found = files.labels(path, options={"building_class": "#c80000"})[1]
+    np.testing.assert_array_equal(found, np.where(mask == IGNORE, IGNORE, mask == 2))

@@ -1,7 +1,7 @@
 """Label rasters as one integer per pixel, and a count of those values over the whole set."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from rasterio.windows import Window
 from rs_io.errors import InputError
 from rs_io.files import shown
 from rs_io.grid import tiles
-from rs_io.raster import Raster
+from rs_io.raster import UNTAGGED_VOIDS, Raster
 
 Colour = tuple[int, int, int]
 
@@ -32,28 +32,31 @@ class Census:
 
 
 def take_census(
-    rasters: Sequence[Raster], name: str, areas: Sequence[Sequence[Window]] | None = None
+    rasters: Sequence[Raster], name: str, areas: Sequence[Sequence[Window]], colours: Set[Colour]
 ) -> tuple[Census, list[Raster]]:
-    """Count every pixel, or those in each raster's `areas`.
+    """Count the pixels in each raster's `areas`. `colours` are those by which classes have been named.
 
     Also gives the rasters as they must be read: through their palette, or by its indexes.
     """
-    areas = areas or [[raster.grid.whole] for raster in rasters]
     readings = [replace(raster, palette=None) for raster in rasters]
     counts = list(map(_count, readings, areas))
-    if _palette_holds_the_meaning(rasters, counts):
+    if _palette_holds_the_meaning(rasters, counts, colours):
         readings = list(rasters)
         counts = list(map(_count, readings, areas))
     total: Counter[int] = Counter()
     for found in counts:
         total.update(found)
     tags = {int(r.nodata) for r in readings if r.nodata is not None and abs(r.nodata) < COLOUR_BIT}
-    return Census(name, dict(total), frozenset({VOID, *tags}), [frozenset(found) for found in counts]), readings
+    tagged = frozenset({VOID, *UNTAGGED_VOIDS, *tags})
+    return Census(name, dict(total), tagged, [frozenset(found) for found in counts]), readings
 
 
 def read_values(raster: Raster, window: Window) -> np.ndarray:
     stored, hidden = raster.read_stored(window)
     if raster.palette is not None:
+        # A map's nodata has a place in its colour table too, mostly a black one.
+        if raster.nodata == 255:
+            hidden = stored[0] == 255
         stored = np.moveaxis(raster.palette.take(stored[0], axis=0, mode="clip"), 2, 0)
     if len(stored) == 3 and stored.dtype == np.uint8:
         red, green, blue = stored.astype(np.int32)
@@ -107,13 +110,17 @@ def _count(raster: Raster, areas: Sequence[Window]) -> Counter[int]:
     return found
 
 
-def _palette_holds_the_meaning(rasters: Sequence[Raster], counts: list[Counter[int]]) -> bool:
-    """Indexes are class codes, unless an image editor numbered each picture's colours as it met them."""
+def _palette_holds_the_meaning(rasters: Sequence[Raster], counts: list[Counter[int]], named: Set[Colour]) -> bool:
+    """Indexes are class codes, unless classes are named by these colours, or an editor numbered them as it met them."""
     used = {
-        (index, tuple(raster.palette[index]))
+        (index, tuple(raster.palette[index]), raster.driver)
         for raster, found in zip(rasters, counts, strict=True)
-        if raster.palette is not None and raster.driver in _PICTURE_DRIVERS
+        if raster.palette is not None
         for index in found
         if 0 <= index < len(raster.palette)
     }
-    return len(dict(used)) < len(used) or (len(used) == 2 and (1, (0, 0, 0)) in used)
+    # One colour in common, among many classes, may be chance.
+    if named and len(named & {colour for _, colour, _ in used}) >= min(2, len(named)):
+        return True
+    drawn = {(index, colour) for index, colour, driver in used if driver in _PICTURE_DRIVERS}
+    return len(dict(drawn)) < len(drawn) or (len(drawn) == 2 and (1, (0, 0, 0)) in drawn)

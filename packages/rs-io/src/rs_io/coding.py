@@ -13,6 +13,9 @@ from rs_io.sources import LabelSources
 
 IGNORE = 255
 
+# A mask with more values than this is blurred, even if black or white is named as the building class.
+_MOST_CODES_IN_A_MASK = 16
+
 
 @dataclass(frozen=True)
 class LabelClass:
@@ -75,6 +78,13 @@ def coding_for(classes: Sequence[LabelClass], census: Census, options: LabelSour
     return _matched(tuple(classes), census, ignored)
 
 
+def named_colours(options: LabelSources, classes: Sequence[LabelClass]) -> set[Colour]:
+    """The colours by which the buildings, or else the classes, are named."""
+    texts = options.building_class or [*(kind.value for kind in classes), *options.classes]
+    flag = "--building-class" if options.building_class else "--classes"
+    return {colour_of(parse_value(text.partition("=")[0], flag)) for text in texts if text.startswith("#")}
+
+
 def _buildings(census: Census, building: set[int], background: set[int], description: str | None = None) -> Coding:
     table = {value: 1 if value in building else 0 if value in background else IGNORE for value in census.counts}
     groups = {"building": 1, "background": 0, "ignored": IGNORE}
@@ -134,6 +144,10 @@ def _chosen_buildings(census: Census, options: LabelSources, wanted: set[int], i
         building = {value for value, index in cover.table.items() if index in chosen}
         background = {value for value, index in cover.table.items() if index != IGNORE}
         return _buildings(census, building, background, f"{some(list(options.building_class))} building")
+    if wanted in ({0}, {255}) and len(found) > _MOST_CODES_IN_A_MASK and (blurred := _blurred_mask(census, found)):
+        side = blurred.table.get(min(wanted))
+        building = {value for value in found if blurred.table[value] == side}
+        return _buildings(census, building, found - {VOID}, f"{blurred.description}; {min(wanted)} building")
     is_mask = len(found) <= 2 or found - wanted <= {0, 255}
     unlabelled = (census.tagged - {0} if is_mask else census.tagged) | {255}
     return _buildings(census, found & wanted, found if len(found) <= 2 and found & wanted else found - unlabelled)

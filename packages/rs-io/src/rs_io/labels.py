@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from rasterio.windows import Window
 
-from rs_io.census import Census, read_values, take_census
-from rs_io.coding import BUILDING_CLASSES, IGNORE, Coding, LabelClass, coding_for, decide_coding
+from rs_io.census import Census, Colour, read_values, take_census
+from rs_io.coding import BUILDING_CLASSES, IGNORE, Coding, LabelClass, coding_for, decide_coding, named_colours
 from rs_io.errors import InputError, some
 from rs_io.files import RASTER_SUFFIXES, VECTOR_SUFFIXES, find_files, is_vector, shown
 from rs_io.grid import Grid, tiles
@@ -87,11 +87,12 @@ def open_labels(
     if 0 < len(rasters) < len(paths):
         raise InputError(f"{name} holds both rasters and vector files: give one kind as --labels")
     if rasters:
-        if classes:
-            return _raster_labels(name, rasters, scenes, lambda census: coding_for(classes, census, options))
-        return _raster_labels(
-            name, rasters, scenes, partial(decide_coding, options=options, land_cover=land_cover, usual=usual)
+        decide = (
+            partial(coding_for, classes, options=options)
+            if classes
+            else partial(decide_coding, options=options, land_cover=land_cover, usual=usual)
         )
+        return _raster_labels(name, rasters, scenes, decide, named_colours(usual or options, classes or ()))
     if classes or options.building_class or options.classes or options.ignore:
         raise InputError(f"{name} holds footprints, all of them buildings; class codes need a label raster")
     footprints = Polygons(paths, near=[scene.native for scene in scenes])
@@ -106,7 +107,9 @@ def open_labels(
     )
 
 
-def _raster_labels(name: str, paths: list[str], scenes: Sequence[Scene], decide: Callable[[Census], Coding]) -> Labels:
+def _raster_labels(
+    name: str, paths: list[str], scenes: Sequence[Scene], decide: Callable[[Census], Coding], colours: Set[Colour]
+) -> Labels:
     opened = {path: Raster.open(path) for path in paths}
     paired = pair([scene.images for scene in scenes], [single_image(r) for r in opened.values()], "--labels")
     used: dict[str, list[Window]] = defaultdict(list)
@@ -117,7 +120,7 @@ def _raster_labels(name: str, paths: list[str], scenes: Sequence[Scene], decide:
             under = image.grid.window_around(scene.native.outline, scene.grid.crs, margin=2) if is_vast else None
             if (area := under or image.grid.whole) not in used[path := image.rasters[0].path]:
                 used[path].append(area)
-    census, readings = take_census([opened[path] for path in used], name, list(used.values()))
+    census, readings = take_census([opened[path] for path in used], name, list(used.values()), colours)
     coding = decide(census)
     reading = dict(zip(used, readings, strict=True))
     mosaics = [

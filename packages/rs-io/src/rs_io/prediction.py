@@ -54,11 +54,11 @@ def open_prediction(
             if not (rasters and reference.are_buildings):
                 raise InputError("only a raster of building probabilities is cut at --threshold: give a map of classes")
             return _cut(rasters, scenes, threshold)
+        if not reference.are_buildings:
+            return open_labels(options, scenes, classes=reference.classes)
         # In a map that `predict` wrote, 255 is nodata even if the map holds nothing else but 0.
         if rasters and all(raster.descriptions in _OWN_BANDS and raster.nodata == IGNORE for raster in rasters):
             options = replace(options, ignore=(*options.ignore, str(IGNORE)))
-        if not reference.are_buildings:
-            return open_labels(options, scenes, classes=reference.classes)
         stands_in = usual.building_class and not options.building_class
         same_codes = replace(usual, ignore=(*usual.ignore, *options.ignore)) if stands_in else None
         return open_labels(options, scenes, usual=same_codes, all_touched=all_touched, complete=True)

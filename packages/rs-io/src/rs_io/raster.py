@@ -22,7 +22,7 @@ from rs_io.grid import Grid
 from rs_io.limits import MAX_BANDS, MAX_BLOCK_BYTES, MAX_PIXELS, MAX_PIXELS_PER_BYTE, MAX_SIDE
 
 # Elevation and SAR tools write voids as -9999, -32767 or -3.4e38, and often lose the tag that says so.
-_UNTAGGED_VOIDS = (-9999, -32767, -32768)
+UNTAGGED_VOIDS = (-9999, -32767, -32768)
 _LARGEST_VALUE = 1e30
 _COLOURS = {ColorInterp.red: "red", ColorInterp.green: "green", ColorInterp.blue: "blue", ColorInterp.alpha: "alpha"}
 _METRES = {"ft": 0.3048, "foot": 0.3048, "feet": 0.3048, "us survey foot": 1200 / 3937, "cm": 0.01, "mm": 0.001}
@@ -158,7 +158,7 @@ class Raster:
         with np.errstate(over="ignore"):
             values = stored.astype(np.complex64 if self.dtype.kind == "c" else np.float32)
         if self.dtype.kind in "if":
-            values[~(np.abs(values) < _LARGEST_VALUE) | np.isin(values, _UNTAGGED_VOIDS)] = np.nan
+            values[~(np.abs(values) < _LARGEST_VALUE) | np.isin(values, UNTAGGED_VOIDS)] = np.nan
         for band, raw, channel in zip(values, stored, self.channels, strict=True):
             if (channel.scale, channel.offset) != (1, 0):
                 band *= channel.scale
