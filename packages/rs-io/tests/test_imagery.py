@@ -208,3 +208,25 @@ def test_an_absurd_header_is_refused(files):
 def test_real_awkward_files(files, real, name, bands, nodata_share):
     found = files.layers(optical=real / f"formats/rasters/{name}.tif")["optical"]
     assert (len(found), np.isnan(found).mean()) == (bands, pytest.approx(nodata_share, abs=1e-3))
+
+
+def test_bands_picked_by_number_keep_their_numbers_for_prediction(files, caplog):
+    wide, narrow = (files.raster(f"{count}.tif", np.ones((count, 8, 8), "uint16")) for count in (8, 3))
+    trained = open_imagery(Sources(optical=wide, optical_bands=[5, 3, 2])).bands
+    with pytest.raises(InputError, match="but 5, 3, 2 are expected"):
+        open_imagery(Sources(optical=wide), bands=trained)
+    open_imagery(Sources(optical=wide, optical_bands=[5, 3, 2]), bands=trained)
+    assert not caplog.text
+    open_imagery(Sources(optical=narrow), bands=trained)
+    assert "picked the bands 5, 3, 2" in caplog.text
+
+
+@pytest.mark.parametrize(("easting", "crs"), [(33_400_000, "EPSG:25833"), (10, "IAU_2015:49910")])
+def test_coordinates_that_are_nowhere_on_earth_are_refused(files, rgb, easting, crs):
+    with pytest.raises(InputError, match=r"a\.tif lies nowhere on Earth"):
+        files.layers(optical=files.raster("a.tif", rgb, Affine(1, 0, easting, 0, -1, 500_000), crs))
+
+
+def test_a_tilde_that_names_no_user_is_a_missing_file(files):
+    with pytest.raises(InputError, match="no such file"):
+        files.layers(optical="~imagery/a.tif")

@@ -109,3 +109,13 @@ def test_the_digest_follows_the_pixels(files, rgb, mask):
     assert digest() == first
     rgb[0, 0, 0] += 1
     assert digest() != first
+
+
+@pytest.mark.parametrize("spec", ["images/held", "./images/held/", "./images/held/b.tif"])
+def test_a_folder_or_any_path_names_held_out_images(files, monkeypatch, spec):
+    numbered(files, (64, 64))
+    numbered(files, (64, 64), name="held/b", transform=files.utm @ Affine.translation(100, 0))
+    monkeypatch.chdir(files.folder)
+    scenes = aligned(files, files.folder / "images", files.folder / "masks")
+    split_ground(scenes, SplitRule(val=spec, test="none"))
+    assert [set(scene.parts.ravel()) for scene in scenes] == [{Part.TRAIN}, {Part.VALIDATION}]

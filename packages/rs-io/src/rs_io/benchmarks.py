@@ -6,22 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rs_io.census import as_text
 from rs_io.errors import InputError, some
 from rs_io.files import RASTER_SUFFIXES, find_files
+from rs_io.palette import ISPRS
 from rs_io.sources import LabelSources, Sources, SplitRule
 
 log = logging.getLogger(__name__)
 
 _ISPRS = LabelSources(
-    classes=(
-        "#ffffff=impervious",
-        "#0000ff=building",
-        "#00ffff=low vegetation",
-        "#00ff00=tree",
-        "#ffff00=car",
-        "#ff0000=clutter",
-    ),
-    leave_out=("clutter",),
+    classes=tuple(f"{as_text(value, colour=True)}={name}" for value, name in ISPRS.items()), leave_out=("clutter",)
 )
 _US3D = LabelSources(classes=("2=ground", "5=trees", "6=building", "9=water", "17=elevated road"), ignore=("65",))
 

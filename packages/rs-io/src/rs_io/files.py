@@ -1,6 +1,7 @@
 """From what the user typed to files, and from file names to pairs."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
@@ -39,7 +40,7 @@ def find_files(
         if is_remote(spec):
             found.append(spec)
             continue
-        path = Path(spec).expanduser()
+        path = Path(os.path.expanduser(spec))  # noqa: PTH111 (pathlib's raises on a name such as ~old.tif)
         if Path(str(path).partition(LAYER_SEPARATOR)[0]).is_file():
             found.append(str(path))
             continue

@@ -66,11 +66,11 @@ class Image:
 
     @property
     def band_names(self) -> list[str]:
-        """The bands' names; else their colours; else their numbers."""
+        """The bands' names; else their colours; else their numbers in the file."""
         for names in ([band.name for band in self.bands], [band.colour for band in self.bands]):
             if len({meaning(name) for name in names if name}) == len(names):
                 return [name for name in (*names, *self.indices) if name]
-        return [str(number) for number in range(1, len(self.bands) + 1)]
+        return [str(band.channel.index) for band in self.bands]
 
     @property
     def is_named(self) -> bool:

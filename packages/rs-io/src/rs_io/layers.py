@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pyproj.exceptions import ProjError
 from rasterio.windows import Window
 
 from rs_io.bands import is_sentinel2, meaning
@@ -41,6 +43,11 @@ def open_layer(sources: Sources, flag: str, names: Sequence[str] | None = None) 
     images = [image.matching(wanted, f"--{flag}-bands") for image in found]
     if not wanted[0].isdecimal() and (unnamed := [image.path for image in found if not image.picked(wanted)]):
         log.warning("The bands of %s have no names: taking them for %s", some(unnamed, most=2), ", ".join(wanted))
+    was_picked = wanted[0].isdecimal() and list(wanted) != [str(at + 1) for at in range(len(wanted))]
+    if was_picked and not getattr(sources, f"{flag}_bands"):
+        log.warning(
+            "Training picked the bands %s; those of %s are taken in their own order", ", ".join(wanted), richest.path
+        )
     if flag == "sar":
         if any(meaning(name).endswith(("_i", "_q")) for name in wanted):
             raise InputError(f"{richest.path} holds complex values: turn them into channels with `acbdt prepare`")
@@ -84,11 +91,19 @@ def _paths(sources: Sources, flag: str) -> list[str]:
 
 def _rasters(sources: Sources, flag: str, *, complex_ok: bool = False) -> list[Raster]:
     rasters = [Raster.open(path, complex_ok=complex_ok) for path in _paths(sources, flag)]
+    if lost := [shown(raster.path) for raster in rasters if raster.grid.crs and not _is_on_earth(raster)]:
+        raise InputError(f"{some(lost, most=2)} lies nowhere on Earth in the CRS that it claims: assign its true CRS")
     if placed := [shown(raster.path) for raster in rasters if raster.has_control_points and flag != "sar"]:
         log.warning("%s has only control points, so it is read in pixels: warp it to place it", some(placed, most=2))
     # A folder often holds a VRT beside the files that it is made of.
     virtual = {Path(file).resolve() for raster in rasters if raster.driver == "VRT" for file in raster.files[1:]}
     return [raster for raster in rasters if not virtual or Path(raster.path).resolve() not in virtual]
+
+
+def _is_on_earth(raster: Raster) -> bool:
+    with suppress(ProjError):
+        return bool(np.isfinite(raster.grid.metres_per_pixel).all())
+    return False
 
 
 def _with_alpha_settled(rasters: list[Raster], choice: list[str]) -> list[Raster]:

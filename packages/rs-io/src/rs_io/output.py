@@ -38,7 +38,7 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[str], is_ours: Calla
         if path.resolve() in taken:
             raise InputError(f"{path} would be written twice: give every image and output a name of its own")
         if path.exists() and path.stat().st_size and not is_ours(path):
-            raise InputError(f"{path} exists and is not {ours}: remove it or choose another output")
+            raise InputError(f"{path} exists and is not {ours}: choose another output")
         # Found out now, and not after hours of mapping.
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):

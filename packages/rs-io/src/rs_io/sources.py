@@ -87,9 +87,9 @@ class SplitRule:
     """Validation and test ground: buffered spatial blocks, a tenth each, unless it is named here."""
 
     val: tuple[str, ...] = ()
-    """Validation ground: a polygon file, or names of images (patterns too)."""
+    """Validation ground: a polygon file, or images by name, pattern or folder."""
     test: tuple[str, ...] = ()
-    """Test ground: a polygon file, names of images (patterns too), or `none`."""
+    """Test ground: a polygon file, images by name, pattern or folder, or `none`."""
     block: int | None = None
     """Side of a block in pixels; by default about 50 blocks cover the labelled ground."""
     buffer: int = 8

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -76,14 +77,16 @@ def _named_regions(
                 if _is_called(spec, image.stem, image.path)
             ]
         if not found:
-            raise InputError(f"{spec} ({flag}) is neither polygons over the imagery nor the name of one of its files")
+            raise InputError(f"{spec} ({flag}) is neither polygons over the imagery nor one of its files or folders")
         regions += found
     return regions
 
 
 def _is_called(spec: str, stem: str, path: str) -> bool:
     names = (stem, file_name(path).name, path)
-    return spec in names or path.endswith(f"/{spec}") or any(fnmatchcase(name, spec) for name in names)
+    if spec in names or path.endswith(f"/{spec}") or any(fnmatchcase(name, spec) for name in names):
+        return True
+    return bool(spec) and Path(path).absolute().is_relative_to(Path(spec).absolute())
 
 
 def _paint(scenes: Sequence[AlignedScene], regions: _Regions, buffer: int) -> Split:

@@ -94,7 +94,9 @@ def _read_layer(path: str, layer: str, near: Sequence[Grid]) -> tuple[np.ndarray
     if is_remote(path):
         pyogrio.vsi_curl_clear_cache()
     layers = [str(found) for found, geometry in pyogrio.list_layers(path) if geometry]
-    if not layer and len(layers) != 1:
+    if not layers:
+        raise InputError(f"{shown(path)} holds tables without geometry, and no polygons")
+    if not layer and len(layers) > 1:
         raise InputError(_several_layers(shown(path), layers))
     layer, bounds = layer or layers[0], None
     is_large = not is_remote(path) and Path(path).stat().st_size > _LARGE_FILE_BYTES
