@@ -27,9 +27,9 @@ def cost_of(predictor: Predictor) -> dict[str, Any]:
 
 def multiply_adds(model: nn.Module, channels: Mapping[str, int], side: int) -> int:
     """Those of every convolution and matrix product in one forward pass over one image, with `channels` by layer."""
-    # The counter cannot see into fused kernels. In float64 the blocks run their plain references instead.
-    reference = copy.deepcopy(model).cpu().double().eval().requires_grad_(False)
-    layers = {name: torch.zeros(1, count, side, side).double() for name, count in channels.items()}
+    # The counter cannot see into fused kernels. On the meta device the blocks run their plain references, for free.
+    reference = copy.deepcopy(model).to("meta").eval().requires_grad_(False)
+    layers = {name: torch.zeros(1, count, side, side, device="meta") for name, count in channels.items()}
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         reference(**layers)
     return counter.get_total_flops() // 2
@@ -38,7 +38,7 @@ def multiply_adds(model: nn.Module, channels: Mapping[str, int], side: int) -> i
 @torch.inference_mode()
 def _fastest_pass(predictor: Predictor) -> float:
     """Other work on the machine only ever adds time, and so does the first pass, which builds kernels."""
-    side, hardware = predictor.recipe.patch, predictor.hardware
+    network, side, hardware = predictor.network, predictor.recipe.patch, predictor.hardware
     layers = {
         name: torch.randn(1, side, side, count, device=hardware.device).movedim(-1, 1)
         for name, count in predictor.preparation.channels.items()
@@ -47,6 +47,6 @@ def _fastest_pass(predictor: Predictor) -> float:
     with hardware.autocast():
         while len(seconds) <= _FEWEST_PASSES or sum(seconds[1:]) < _TIMED_SECONDS:
             start = time.perf_counter()
-            predictor.model(**layers).cpu()  # The copy waits for a GPU.
+            network(**layers).cpu()  # The copy waits for a GPU.
             seconds.append(time.perf_counter() - start)
     return min(seconds)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
@@ -12,6 +12,7 @@ from rasterio.windows import Window
 from torch import Tensor, nn
 
 from rs_engine.hardware import Hardware
+from rs_engine.inference import LatestCopy
 from rs_engine.lanes import map_in_lanes
 from rs_engine.preparation import Preparation
 from rs_engine.recipe import Recipe
@@ -45,6 +46,12 @@ class Predictor:
     logits: int
     tta: str = "none"
     batch: int | None = None
+    _copy: LatestCopy = field(default_factory=LatestCopy, init=False, repr=False, compare=False)
+
+    @property
+    def network(self) -> nn.Module:
+        """The model's copy for inference. Ask once for many batches: each time, every weight is checked for changes."""
+        return self._copy.of(self.model, self.hardware)
 
     @property
     def chunk(self) -> int:
@@ -119,13 +126,13 @@ class Predictor:
         return overlap(covered, extent)
 
     def _predicted(self, layers: Layers, places: list[_Place]) -> Iterator[tuple[_Place, Tensor]]:
-        self.model.eval()
+        mean = partial(self._mean, self.network, layers)
         apply = map_in_lanes if self.hardware.device.type == "cpu" else map
         while places:
             size = self.batch_size
             batches = [places[at : at + size] for at in range(0, len(places), size)]
             try:
-                for batch, means in zip(batches, apply(partial(self._mean, layers), batches), strict=True):
+                for batch, means in zip(batches, apply(mean, batches), strict=True):
                     yield from zip(batch, means, strict=True)
                     places = places[len(batch) :]
             except torch.OutOfMemoryError:
@@ -138,18 +145,18 @@ class Predictor:
                 log.warning("%s ran out of memory: going on with batches of %d", self.hardware.device, self.batch)
 
     @torch.inference_mode()
-    def _mean(self, layers: Layers, batch: list[_Place]) -> Tensor:
+    def _mean(self, network: nn.Module, layers: Layers, batch: list[_Place]) -> Tensor:
         """Each window's probabilities, averaged over the views."""
         inputs = {name: np.stack([layer[:, *place] for place in batch]) for name, layer in layers.items()}
-        first, *others = (self._view(inputs, *view) for view in VIEWS[self.tta])
+        first, *others = (self._view(network, inputs, *view) for view in VIEWS[self.tta])
         return sum(others, first) / (1 + len(others)) if others else first
 
-    def _view(self, inputs: Layers, mirrored: tuple[int, ...], transposed: bool) -> Tensor:
+    def _view(self, network: nn.Module, inputs: Layers, mirrored: tuple[int, ...], transposed: bool) -> Tensor:
         """Probabilities from one view. It is taken before preparation, whose height gradients have a direction."""
         turned = {name: np.flip(layer, mirrored).swapaxes(2, 2 + transposed) for name, layer in inputs.items()}
         prepared = self.preparation({k: np.ascontiguousarray(v) for k, v in turned.items()}, self.hardware.device)
         with self.hardware.autocast():
-            logits = self.model(**prepared).float().swapaxes(2, 2 + transposed).flip(mirrored)
+            logits = network(**prepared).float().swapaxes(2, 2 + transposed).flip(mirrored)
         return logits.sigmoid() if self.logits == 1 else logits.softmax(dim=1)
 
 
