@@ -1,0 +1,144 @@
+"""Time the four paper-size networks, in prediction and in training, beside the same networks in plain PyTorch.
+
+    uv run --group bench tools/bench.py networks [--networks NAME ...] [--parts PART ...] [--peers [PEER ...]]
+
+Plain is eager float32, channels first, on the blocks' PyTorch references, with torch's default settings: on a GPU these
+allow TF32 in convolutions. The two other peers take minutes to build, so they run on the large input alone.
+"""
+
+import argparse
+import copy
+import functools
+import gc
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from network_cases import NETWORKS, channels_first, loaded, plain_step, product_step, reference_ops
+from timing import compare, figure, heading, peak_megabytes, seconds
+
+from rs_engine.cost import multiply_adds
+from rs_engine.export import export_onnx
+from rs_engine.hardware import Hardware, keep_freed_memory
+from rs_engine.windows import _BATCH_PIXELS
+
+INFERENCE_TARGET = {"cpu": 4, "cuda": 3}
+TRAINING_TARGET = {"cpu": 2.5, "cuda": 2}
+PEAK_SHARE_TARGET = 75
+# A GPU's first calls tune kernels and capture graphs.
+WARM_UP = {"cpu": 1, "cuda": 5}
+
+
+def convolution_peak(hardware):
+    """Operations a second of the fastest of three 3×3 convolutions, in the product's precision and layout."""
+    dtype, count = torch.bfloat16 if hardware.bf16 else torch.float32, 1 if hardware.device.type == "cpu" else 32
+    rates = []
+    for channels, side in (128, 128), (256, 64), (512, 64):
+        x, weight = (
+            torch.randn(shape, dtype=dtype, device=hardware.device).movedim(-1, 1)
+            for shape in [(count, side, side, channels), (channels, 3, 3, channels)]
+        )
+        (time,) = seconds(functools.partial(torch.conv2d, x, weight, padding=1), least=0.3)
+        rates.append(2 * weight.numel() * count * side**2 / time)
+    return max(rates)
+
+
+def compiled(mapper, plain, layers):
+    return functools.partial(reference_ops()(torch.compile(plain, dynamic=False)), **layers)
+
+
+def onnx_runtime(mapper, plain, layers):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its idle threads would spin through the others' turns.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    with tempfile.TemporaryDirectory() as folder:
+        export_onnx(mapper, Path(folder, "model.onnx"))
+        session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options)
+    return functools.partial(session.run, None, {name: layer.numpy() for name, layer in layers.items()})
+
+
+PEERS = {"compile": ("torch.compile", compiled), "onnx": ("ONNX Runtime", onnx_runtime)}
+
+
+def inference(name, hardware, peers, peak):
+    """On one window of half the paper's side, and on a batch of its windows as `predict` makes them."""
+    network, kind = NETWORKS[name], hardware.device.type
+    with tempfile.TemporaryDirectory() as folder:
+        mapper = loaded(network, Path(folder), hardware.device)
+    product = torch.inference_mode()(hardware.autocast()(mapper.predictor.network.__call__))
+    plain = copy.deepcopy(mapper.model).to(memory_format=torch.contiguous_format).requires_grad_(False)
+    patch = mapper.record.recipe.patch
+    for count, side in (1, patch // 2), (max(1, _BATCH_PIXELS[kind] // patch**2), patch):
+        case, layers = f"{name}, {count} × {side}²", network.layers(count, side, hardware.device)
+        others = {"plain": functools.partial(reference_ops()(plain.__call__), **channels_first(layers))}
+        for title, build in (PEERS[peer] for peer in peers if side == patch):
+            others[title] = build(mapper, plain, channels_first(layers))
+        ours, *theirs = seconds(functools.partial(product, **layers), *others.values(), least=1, warm_up=WARM_UP[kind])
+        share = 100 * 2 * count * multiply_adds(plain, network.channels, side) / ours / peak
+        # On a CPU either figure meets the target, as bf16's peak can be under four times the speed of float32.
+        by_peak = kind == "cpu" and theirs[0] / ours < INFERENCE_TARGET[kind]
+        targets = [None if by_peak and share >= PEAK_SHARE_TARGET else INFERENCE_TARGET[kind], *[1] * len(peers)]
+        for title, time, target in zip(others, theirs, targets, strict=False):
+            compare(case, 1e3 * ours, "ms", title, 1e3 * time, at_least=target)
+        figure(f"{case}, share of the peak", share, "%", at_least=PEAK_SHARE_TARGET if by_peak else None)
+
+
+def training(name, hardware):
+    """On the paper's batch, or on a CPU a smaller one, and on the same at half the side."""
+    network, kind = NETWORKS[name], hardware.device.type
+    paper = network.app.paper
+    count, largest = network.cpu_batch if kind == "cpu" else (paper.batch, paper.patch)
+    for side in largest // 2, largest:
+        case, recipe = f"{name}, {count} × {side}²", replace(paper, batch=count, patch=side, accumulation=1)
+        steps, memory = zip(
+            *(_warmed(make, network, recipe, hardware) for make in (product_step, plain_step)), strict=True
+        )
+        ours, plain = seconds(*steps, least=1, warm_up=0)
+        compare(case, 1e3 * ours, "ms", "plain", 1e3 * plain, at_least=TRAINING_TARGET[kind])
+        compare(f"{case}, memory", memory[0], "MB", "plain", memory[1], at_least=1)
+        del steps
+
+
+def _warmed(make, network, recipe, hardware):
+    """The step, and the peak of memory from building it to its running warm: weights and optimizer count."""
+    made = []
+
+    def start():
+        made.append(make(network, recipe, hardware))
+        for _ in range(1 + WARM_UP[hardware.device.type]):
+            made[0]()
+
+    gc.collect()
+    megabytes = peak_megabytes(start, str(hardware.device))
+    return made[0], megabytes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--parts", nargs="+", choices=["inference", "training"], default=["inference", "training"])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="alone, it leaves both out")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    options = parser.parse_args()
+    keep_freed_memory()
+    hardware = Hardware.choose(options.device)
+    on_gpu = hardware.device.type == "cuda"
+    machine = f"{hardware}, {torch.cuda.get_device_name() if on_gpu else f'{torch.get_num_threads()} threads'}"
+    if "inference" in options.parts:
+        heading(f"Inference on {machine}")
+        figure("convolution peak", (peak := convolution_peak(hardware)) / 1e9, "GFLOP/s")
+        peers = [peer for peer in options.peers if not (on_gpu and peer == "onnx")]  # Its CPU build is the one at hand.
+        for name in options.networks:
+            inference(name, hardware, peers, peak)
+    if "training" in options.parts:
+        heading(f"Training step on {machine}")
+        for name in options.networks:
+            training(name, hardware)
+
+
+if __name__ == "__main__":
+    main()

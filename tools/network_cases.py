@@ -1,0 +1,121 @@
+"""The four paper-size networks as the product runs them, and in the plain form that they are compared with."""
+
+import contextlib
+import itertools
+import pkgutil
+from dataclasses import asdict
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+
+from rs_blocks.ops import backends
+from rs_engine import Batch, load
+from rs_engine.preparation import LayerScaling, Preparation
+from rs_engine.run import METRICS, RECORD, Record, RunFolder, logit_count, save_json
+from rs_engine.stepper import Stepper
+from rs_engine.team import Team
+from rs_io import BUILDING_CLASSES, LabelClass
+
+_LAND_COVER = tuple(LabelClass(code, str(code), (0, 0, 0), str(code)) for code in range(6))
+
+
+class Network(NamedTuple):
+    """`cpu_batch` is the largest (patches, side) to train on a CPU, where the paper's batch can take half a minute."""
+
+    package: str
+    channels: dict[str, int]
+    cpu_batch: tuple[int, int]
+    classes: tuple[LabelClass, ...] = BUILDING_CLASSES
+
+    @property
+    def app(self):
+        return pkgutil.resolve_name(f"{self.package}.cli:APP")
+
+    def task(self, recipe):
+        torch.manual_seed(0)
+        return self.app.build(recipe, self.channels, logit_count(self.classes))
+
+    def layers(self, count, side, device):
+        """Channels-last, as the product's preparation gives them."""
+        return {
+            name: torch.randn(count, side, side, n, device=device).movedim(-1, 1) for name, n in self.channels.items()
+        }
+
+
+NETWORKS = {
+    "acbdt": Network("acbdt", {"optical": 8, "sar": 7}, (2, 128)),
+    "acm-pspnet": Network("acm_pspnet", {"optical": 3, "height": 1}, (2, 128)),
+    "mhba-transunet": Network("mhba_transunet", {"optical": 3, "height": 3}, (2, 256), _LAND_COVER),
+    "wcmnet": Network("wcmnet", {"optical": 3}, (4, 128)),
+}
+
+
+@contextlib.contextmanager
+def reference_ops():
+    """Every block runs its PyTorch reference, and none of our kernels."""
+    with mock.patch.object(backends, "_obstacle", lambda *_: "the benchmark asks for plain PyTorch"):
+        yield
+
+
+def channels_first(layers):
+    return {name: layer.contiguous() for name, layer in layers.items()}
+
+
+def loaded(network, folder, device):
+    """`rs_engine.load` of a run with the paper's recipe and random weights."""
+    app, run = network.app, RunFolder(folder)
+    scalings = {
+        name: LayerScaling([str(band) for band in range(n)], [0.0] * n, [1.0] * n, 1.0, False, False)
+        for name, n in network.channels.items()
+    }
+    unused = {"resolution": None, "gsd": None, "labels": {}, "split": {}, "steps": 0, "validations": 0, "versions": {}}
+    record = Record(
+        app=app.name,
+        recipe=app.paper,
+        preparation=Preparation(scalings),
+        classes=network.classes,
+        data_digest="",
+        synthetic=True,
+        **unused,
+    )
+    save_json(folder / RECORD, asdict(record))
+    save_json(folder / METRICS, {})
+    run.save_weights(network.task(app.paper).model.state_dict())
+    return load(folder, device=str(device))
+
+
+def _batch(network, recipe, device, arrange=dict):
+    def draw(target=None):
+        cells = torch.randint(len(network.classes), (recipe.batch, recipe.patch // 8, recipe.patch // 8), device=device)
+        labels = cells.repeat_interleave(8, 1).repeat_interleave(8, 2).byte()
+        return Batch(arrange(network.layers(recipe.batch, recipe.patch, device)), labels, target)
+
+    return draw(draw() if getattr(recipe, "adapts", False) else None)
+
+
+def product_step(network, recipe, hardware):
+    """A step of the task's last stage, in which every part learns."""
+    task, batches, steps = network.task(recipe), [_batch(network, recipe, hardware.device)], itertools.count()
+    task.to(hardware.device).start(iter([batches]))
+    stepper = Stepper(task, recipe, Team(hardware))
+    stepper.begin(len(task.stages()) - 1)
+    return lambda: stepper.step(batches, next(steps), range(10**6))
+
+
+def plain_step(network, recipe, hardware):
+    """The same losses and optimizer, with nothing around them."""
+    task, batch = network.task(recipe).to(hardware.device), _batch(network, recipe, hardware.device, channels_first)
+    task.start(iter([[batch]]))
+    optimizers, steps = task.stages()[-1].begin(), itertools.count()
+    task.train()
+
+    @reference_ops()
+    def step():
+        task.zero_grad()
+        task(batch)["loss"].backward()
+        for optimizer in optimizers:
+            optimizer.step()
+        task.after_step(next(steps))
+
+    return step
