@@ -95,3 +95,9 @@ def test_check_needs_no_labels_and_replaces_only_its_own_picture(app, town, copy
     assert re.search(r"1000: darkest value 0\.1", capsys.readouterr().out)
     with pytest.raises(SystemExit, match="not from an earlier check"):
         check(app, "--optical", paths[0], "--out", copy_of(town.optical, "mine.png"))
+
+
+def test_check_gives_a_note_once_however_often_it_opens_the_files(app, town, copy_of, tmp_path, capsys):
+    far = copy_of(town.sar, "far.tif", crs="EPSG:32633")
+    check(app, "--optical", town.optical, "--sar", town.sar, far, "--out", tmp_path)
+    assert capsys.readouterr().out.count("note: Passed over") == 1

@@ -1,6 +1,8 @@
 """Any map's scores, from files to metrics.json, against scikit-learn and SciPy."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -172,3 +174,8 @@ def test_the_tiles_shown_are_the_best_median_and_worst_of_many(monkeypatch):
     assert [it.scores["iou"] for it in shown["median"]] == pytest.approx([np.median(ious)] * 3, abs=0.02)
     for it in (it for found in shown.values() for it in found):
         np.testing.assert_array_equal(it.predicted, predicted[Window(*it.scores["window"]).toslices()])
+
+
+def test_scoring_a_map_needs_no_torch():
+    code = "import sys, rs_engine; rs_engine.evaluate_map; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

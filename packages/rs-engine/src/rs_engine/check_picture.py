@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from rasterio.windows import Window
 
 from rs_engine.ground import Ground
-from rs_engine.panels import Colour, Painter, as_hex
-from rs_engine.pictures import as_png, plain
+from rs_engine.panels import Colour, Painter
+from rs_engine.pictures import as_png, plain, swatches
 from rs_io import BUILDING_CLASSES, IGNORE, Imagery, Part, has_data, spread, tiles
 
 TITLE = "Inputs as they were read"
 
 _SIDE, _OVERVIEW_SIDE = 384, 768
 _TRIED_WINDOWS = 16
-_MOST_LEGEND_CLASSES = 16
 
 
 def draw_imagery(imagery: Imagery) -> bytes:
@@ -40,7 +38,7 @@ def draw_ground(ground: Ground) -> bytes:
     panels |= {f"Labels over {name}": painter.overlaid(pixels, labels) for name, pixels in panels.items()}
     if (scene.parts != Part.TRAIN).any():
         panels["The scene: validation in blue, test in orange"] = painter.split(scene, _OVERVIEW_SIDE)
-    return _drawn(panels, painter.class_keys[:_MOST_LEGEND_CLASSES], scene.scene.name)
+    return _drawn(panels, painter.class_keys, scene.scene.name)
 
 
 def _windows(area: Window, count: int) -> list[Window]:
@@ -64,7 +62,6 @@ def _drawn(panels: dict[str, np.ndarray], keys: Sequence[tuple[str, Colour]], sc
         axis.set_title(name)
         axis.set_axis_off()
     if keys:
-        handles = [Patch(facecolor=as_hex(colour), edgecolor="#666666", label=plain(it)) for it, colour in keys]
-        figure.legend(handles=handles, loc="outside lower center", ncols=6, frameon=False, fontsize=12)
+        figure.legend(handles=swatches(keys), loc="outside lower center", ncols=6, frameon=False, fontsize=12)
     figure.suptitle(plain(scene), fontsize=14)
     return as_png(figure, {"Title": TITLE})

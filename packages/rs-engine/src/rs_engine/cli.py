@@ -99,10 +99,18 @@ def _with_fields(base: type, **changed: tuple[Any, Any]) -> Any:
 
 
 class _Printer(logging.Handler):
-    """Prints to whatever `sys.stdout` is by then, so that lines appear above a progress bar."""
+    """Prints to whatever `sys.stdout` is by then, so that lines appear above a progress bar. A note comes once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._notes: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(("note: " if record.levelno > logging.INFO else "") + record.getMessage(), flush=True)
+        if record.levelno <= logging.INFO:
+            print(record.getMessage(), flush=True)
+        elif (note := record.getMessage()) not in self._notes:
+            self._notes.add(note)
+            print(f"note: {note}", flush=True)
 
 
 def _show_messages() -> None:

@@ -7,8 +7,9 @@ from typing import Any
 from rs_engine.app import App
 from rs_engine.evaluation import evaluate
 from rs_engine.mapper import load
+from rs_engine.outputs import STYLE
 from rs_engine.recipe import AdaptingRecipe, Recipe
-from rs_engine.run import STYLE, RunFolder
+from rs_engine.run import RunFolder
 from rs_engine.team import launched_processes
 from rs_engine.training import train
 from rs_io import TOWN_CLASSES, InputError, LabelSources, Sources, check_writable, write_town

@@ -11,6 +11,7 @@ from rs_engine.app import App
 from rs_engine.check_picture import TITLE, draw_ground, draw_imagery
 from rs_engine.data import open_data
 from rs_engine.ground import Ground
+from rs_engine.outputs import write_file
 from rs_engine.recipe import Recipe
 from rs_engine.scoring import Protocol
 from rs_engine.target import align_target
@@ -23,7 +24,6 @@ from rs_io import (
     Sources,
     SplitRule,
     aligned_bytes,
-    atomic_path,
     darkest,
     open_imagery,
     possible_indices,
@@ -52,24 +52,14 @@ def inspect_data(
     if picture.exists() and TITLE.encode() not in picture.read_bytes()[:1024]:
         raise InputError(f"{picture} exists and is not from an earlier check: choose another --out")
     # The values are shown before they are judged, as they are what explains a refusal.
-    _log_imagery(app, _unjudged(sources))
+    _log_imagery(app, open_imagery(sources, check_values=False))
     if label_sources.labels:
         drawn = _inspect_ground(app, recipe, sources, label_sources, picture.parent, target, split or SplitRule())
     else:
         imagery = open_imagery(sources).at_resolution(recipe.resolution)
         log.info("Disk      %s while training", _size(aligned_bytes(imagery)))
         drawn = draw_imagery(imagery)
-    with atomic_path(picture) as partial:
-        partial.write_bytes(drawn)
-
-
-def _unjudged(sources: Sources) -> Imagery:
-    """Opened without notes either, since they come when the imagery is opened in earnest."""
-    logging.disable(logging.WARNING)
-    try:
-        return open_imagery(sources, check_values=False)
-    finally:
-        logging.disable(logging.NOTSET)
+    write_file(picture, drawn)
 
 
 def _inspect_ground(

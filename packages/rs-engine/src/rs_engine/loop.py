@@ -12,8 +12,9 @@ from torch import Tensor
 from rs_engine.batches import Batches
 from rs_engine.board import Watcher
 from rs_engine.budget import stage_steps
+from rs_engine.outputs import WEIGHTS
 from rs_engine.progress import Meter, duration, meter
-from rs_engine.run import WEIGHTS, Record, RunFolder
+from rs_engine.run import Record, RunFolder
 from rs_engine.scoring import percent
 from rs_engine.stepper import NotFiniteError, Stepper
 

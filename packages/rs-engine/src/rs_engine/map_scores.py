@@ -12,11 +12,11 @@ import numpy as np
 from rasterio.windows import Window
 
 from rs_engine.app import App
+from rs_engine.outputs import METRICS, PICTURE, REPORT, check_folder
 from rs_engine.panels import Painter
 from rs_engine.pictures import Preview, preview_window
 from rs_engine.progress import meter
 from rs_engine.report import Subject, write_report
-from rs_engine.run import METRICS, PICTURE, RECORD, REPORT
 from rs_engine.scoring import Protocol, Scorer, summary
 from rs_io import (
     IGNORE,
@@ -26,6 +26,7 @@ from rs_io import (
     LabelSources,
     Scene,
     Sources,
+    check_outputs,
     file_name,
     open_labels,
     open_prediction,
@@ -80,7 +81,8 @@ def score_map(
 ) -> dict[str, Any]:
     """Score each scene on its own grid. `predict` reads as `labels` does; no file of `inputs` is overwritten."""
     if out is not None:
-        _check_folder(Path(out), [*inputs, *labels.files])
+        check_folder(Path(out), (METRICS, REPORT, PICTURE), key="tile_mean", made_by="evaluation")
+        check_outputs([Path(out, PICTURE)], [*inputs, *labels.files], Path.is_file, "a picture")
     log.info("Labels    %s", labels.description)
     scenes = [replace(scene, grid=scene.native) for scene in scenes]
 
@@ -123,15 +125,3 @@ def file_names(paths: Sequence[str]) -> str:
     """For a page that may be passed on: without folders, and without a URL's token."""
     names = (file_name(path).name or path for path in paths if not path.endswith(".aux.xml"))
     return some(list(dict.fromkeys(names)), most=2)
-
-
-def _check_folder(out: Path, inputs: list[str]) -> None:
-    if out.is_file() or (out / RECORD).exists():
-        raise InputError(
-            f"{out} is {'a file' if out.is_file() else 'a run folder, with scores of its own'}: choose another --out"
-        )
-    if (out / PICTURE).resolve() in {Path(path).resolve() for path in inputs}:
-        raise InputError(f"{out / PICTURE} is one of the inputs, which are never overwritten: choose another --out")
-    present = [name for name in (METRICS, REPORT, PICTURE) if (out / name).exists()]
-    if present and not (METRICS in present and b'"tile_mean"' in (out / METRICS).read_bytes()):
-        raise InputError(f"{out / present[0]} exists and is not from an earlier evaluation: choose another --out")

@@ -19,7 +19,8 @@ from rs_engine.footprints.rule import FootprintRule
 from rs_engine.hardware import Hardware
 from rs_engine.job import predicted
 from rs_engine.maps import Maps
-from rs_engine.run import METRICS, Record, RunFolder
+from rs_engine.outputs import METRICS
+from rs_engine.run import Record, RunFolder
 from rs_engine.windows import VIEWS, Predictor
 from rs_io import (
     IGNORE,

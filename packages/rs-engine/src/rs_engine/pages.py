@@ -1,10 +1,8 @@
-"""Pages and tables in which users' text stays text."""
+"""HTML and Markdown pages in which users' text stays text."""
 
 import base64
-import csv
 import io
 import re
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from rs_engine.outputs import write_file
 from rs_engine.scoring import percent
-from rs_io import atomic_path
 
 SCORE_NAMES = {
     "iou": "IoU",
@@ -25,8 +23,6 @@ SCORE_NAMES = {
     "boundary_f1": "Boundary F1",
     "boundary_iou": "Boundary IoU",
 }
-# What a spreadsheet takes for the start of a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_page(path: Path, **values: Any) -> None:
@@ -41,21 +37,7 @@ def write_page(path: Path, **values: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "count_of": "{:,}".format, "embedded": embedded}
-    write_text(path, environment.get_template(path.name).render(score_names=SCORE_NAMES, **values))
-
-
-def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """The columns are those of all rows, in the order in which they first appear."""
-    rows, text = list(rows), io.StringIO()
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    lines: list[list[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
-    csv.writer(text).writerows([_cell(value) for value in line] for line in lines)
-    write_text(path, text.getvalue())
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as partial:
-        partial.write_bytes(text.encode(errors="replace"))  # A file name need not be valid Unicode.
+    write_file(path, environment.get_template(path.name).render(score_names=SCORE_NAMES, **values))
 
 
 def embedded(picture: bytes | np.ndarray, kind: str) -> str:
@@ -64,14 +46,6 @@ def embedded(picture: bytes | np.ndarray, kind: str) -> str:
         Image.fromarray(picture).save(buffer := io.BytesIO(), kind, quality=88, subsampling=0, compress_level=3)
         picture = buffer.getvalue()
     return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
-
-
-def _cell(value: Any) -> Any:
-    """
-    >>> _cell("=1+1"), _cell(-0.5), _cell("roof")
-    ("'=1+1", -0.5, 'roof')
-    """
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS) else value
 
 
 def _markdown_text(value: Any) -> str:

@@ -81,17 +81,26 @@ class Painter:
         return _BUILDING_ERRORS if self.is_buildings else _CLASS_ERRORS
 
     def stretched(self, name: str, layer: np.ndarray) -> np.ndarray:
-        """True colour or colour infrared where the bands allow it, else the first bands."""
-        bands = self.bands[name]
-        chosen = next((names for names in _COMPOSITES if set(names) <= set(bands)), None)
-        shown = layer[[bands.index(band) for band in chosen] if chosen else [0, 1, 2] if len(bands) >= 3 else [0, 0, 0]]
+        """From the 1st to the 99th percentile: of all three bands together if they are colours, else of each."""
+        chosen = shown_bands(self.bands[name])
+        shown, is_colour = layer[chosen], tuple(self.bands[name][at] for at in chosen) in _COMPOSITES
         known = ~np.isnan(shown).any(axis=0)
         if not known.any():
             return _stripes(known.shape)
         sample = shown[:, known][:, :: max(1, np.count_nonzero(known) // _SAMPLED_SIDE**2)]
-        low, high = np.percentile(sample, [1, 99], axis=None if chosen else 1, keepdims=True)[..., None]
+        low, high = np.percentile(sample, [1, 99], axis=None if is_colour else 1, keepdims=True)[..., None]
         levels = np.nan_to_num(255 * (shown - low) / np.maximum(high - low, 1e-9)).clip(0, 255).astype(np.uint8)
         return np.where(known[..., None], levels.transpose(1, 2, 0), _stripes(known.shape))
+
+
+def shown_bands(bands: Sequence[str]) -> list[int]:
+    """True colour or colour infrared where the bands allow it, else the first bands.
+
+    >>> shown_bands(["b2", "b3", "b4", "b8"]), shown_bands(["vv", "vh"])
+    ([2, 1, 0], [0, 0, 0])
+    """
+    names = next((names for names in _COMPOSITES if set(names) <= set(bands)), None)
+    return [bands.index(name) for name in names] if names else [0, 1, 2] if len(bands) >= 3 else [0, 0, 0]
 
 
 def as_hex(colour: Colour) -> str:

@@ -9,7 +9,8 @@ from typing import Self
 from torch import Tensor, nn
 
 from rs_engine.app import App
-from rs_engine.run import WEIGHTS, Record, RunFolder
+from rs_engine.outputs import WEIGHTS
+from rs_engine.run import Record, RunFolder
 from rs_io import InputError, LabelClass
 
 log = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from rasterio.windows import Window
 
-from rs_engine.panels import Painter, as_hex
+from rs_engine.panels import Colour, Painter, as_hex
 from rs_io import Part
 
 PREVIEW_SIDE = 640
@@ -57,13 +58,18 @@ def draw_preview(preview: Preview, painter: Painter, title: str) -> bytes:
             extent = -1, inside.shape[1] - 2, -1, inside.shape[0] - 2
             axis.contour(inside, [0.5], extent=extent, colors="black", linewidths=1.2, linestyles=_OUTLINES[part])
 
-    keys = painter.class_keys[:_MOST_LEGEND_CLASSES] + painter.error_keys
-    handles = [Patch(facecolor=as_hex(colour), edgecolor="#666666", label=plain(it)) for it, colour in keys]
+    handles = swatches(painter.class_keys) + swatches(painter.error_keys)
     lines = [Line2D([], [], color="black", linestyle=_OUTLINES[p], label=f"{p.name.lower()} ground") for p in held_out]
     place = {"loc": "center"} if spare else {"loc": "outside lower center", "ncols": 3}
     (spare[0] if spare else figure).legend(handles=[*handles, *lines], frameon=False, fontsize=12, **place)
     figure.suptitle(plain(title), fontsize=14)
     return as_png(figure)
+
+
+def swatches(keys: Sequence[tuple[str, Colour]]) -> list[Patch]:
+    """A legend's handles for named colours, as many as it has room for."""
+    shown = keys[:_MOST_LEGEND_CLASSES]
+    return [Patch(facecolor=as_hex(colour), edgecolor="#666666", label=plain(name)) for name, colour in shown]
 
 
 def as_png(figure: Figure, metadata: dict[str, str] | None = None) -> bytes:

@@ -4,15 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rs_engine.charts import sweep_chart, tile_charts, training_charts
 from rs_engine.examples import Example
+from rs_engine.outputs import METRICS, PICTURE, REPORT, STYLE, write_file, write_json
 from rs_engine.pages import write_page
 from rs_engine.panels import PART_COLOURS, Painter
 from rs_engine.pictures import Preview, draw_preview
-from rs_engine.run import METRICS, PICTURE, REPORT, STYLE, Record, save_json
-from rs_io import AlignedScene, Part, Split, atomic_path
+from rs_io import AlignedScene, Part, Split
+
+if TYPE_CHECKING:
+    from rs_engine.run import Record
 
 _SPLIT_SIDE, _MOST_SCENES_PER_PART = 1000, 12
 
@@ -27,7 +30,7 @@ class Subject:
     synthetic: bool = False
 
     @classmethod
-    def of_run(cls, record: Record, facts: Mapping[str, str]) -> "Subject":
+    def of_run(cls, record: "Record", facts: Mapping[str, str]) -> "Subject":
         recipe, bands = record.recipe, {name: layer.bands for name, layer in record.preparation.layers.items()}
         layers = [name if names == [name] else f"{name} ({', '.join(names)})" for name, names in bands.items()]
         resolution = f", at {record.resolution:g} m per pixel" if record.resolution else ""
@@ -52,10 +55,9 @@ def write_report(
     results: dict[str, Any] = {part: metrics[part] for part in ("validation", "test") if part in metrics}
     results = results or {"all": metrics}
     (ground, result), painter = list(results.items())[-1], subject.painter
-    save_json(folder / METRICS, metrics)
+    write_json(folder / METRICS, metrics)
     picture = draw_preview(preview, painter, subject.title + " on a synthetic town" * subject.synthetic)
-    with atomic_path(folder / PICTURE) as partial:
-        partial.write_bytes(picture)
+    write_file(folder / PICTURE, picture)
     write_page(
         folder / REPORT,
         subject=subject,

@@ -1,6 +1,5 @@
 """The run folder: what it records, and how its files are read and written."""
 
-import csv
 import json
 import pickle
 from collections.abc import Iterator, Mapping
@@ -16,14 +15,24 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from rs_engine.app import App
+from rs_engine.outputs import (
+    HISTORY,
+    METRICS,
+    PICTURE,
+    RECORD,
+    REPORT,
+    RESUME,
+    STYLE,
+    WEIGHTS,
+    write_csv,
+    write_file,
+    write_json,
+)
 from rs_engine.preparation import LayerScaling, Preparation
 from rs_engine.recipe import Recipe
 from rs_io import BUILDING_CLASSES, InputError, LabelClass, atomic_path
 
 FORMAT = 1
-RECORD, WEIGHTS, RESUME = "run.json", "model.safetensors", "resume.pt"
-METRICS, HISTORY, REPORT, PICTURE = "metrics.json", "history.csv", "report.html", "preview.png"
-STYLE = "style.png"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +90,9 @@ class RunFolder:
             )
             return Record(**stored)
 
+    def save_record(self, record: Record) -> None:
+        write_json(self.path / RECORD, asdict(record))
+
     def same_run(self, app: App, recipe: Recipe) -> Record | None:
         """The record of an earlier start with this recipe, or None for a new run. Anything else here is refused."""
         if self.path.is_file():
@@ -117,8 +129,7 @@ class RunFolder:
             model.load_state_dict(safetensors.torch.load_file(self.path / WEIGHTS))
 
     def save_weights(self, weights: Mapping[str, Tensor]) -> None:
-        with atomic_path(self.path / WEIGHTS) as partial:
-            partial.write_bytes(safetensors.torch.save({key: value.contiguous() for key, value in weights.items()}))
+        write_file(self.path / WEIGHTS, safetensors.torch.save({key: it.contiguous() for key, it in weights.items()}))
 
     def resume_state(self) -> dict[str, Any] | None:
         if not (self.path / RESUME).exists():
@@ -134,10 +145,7 @@ class RunFolder:
                 raise OSError(f"{self.path / RESUME} could not be written; is the disk full?") from error
 
     def save_history(self, rows: list[dict[str, Any]]) -> None:
-        with atomic_path(self.path / HISTORY) as partial, partial.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-            writer.writeheader()
-            writer.writerows(rows)
+        write_csv(self.path / HISTORY, rows)
 
     def _stored(self) -> dict[str, Any]:
         if not (self.path / RECORD).is_file():
@@ -152,12 +160,7 @@ class RunFolder:
         damage = (ValueError, KeyError, TypeError, AttributeError, RuntimeError, EOFError, OSError)
         try:
             yield
-        except InputError:
+        except (InputError, PermissionError):
             raise
         except (*damage, SafetensorError, pickle.UnpicklingError) as error:
             raise InputError(f"{self.path / name} is damaged, or belongs to another run: restore it") from error
-
-
-def save_json(path: Path, content: Any) -> None:
-    with atomic_path(path) as partial:
-        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")

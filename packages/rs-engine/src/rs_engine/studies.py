@@ -15,12 +15,14 @@ from rs_engine.evaluation import evaluate
 from rs_engine.hardware import Hardware
 from rs_engine.map_scores import file_names
 from rs_engine.mapper import load
+from rs_engine.outputs import METRICS, REPORT, check_folder
 from rs_engine.recipe import AdaptingRecipe, Recipe
-from rs_engine.run import METRICS, REPORT, RunFolder
-from rs_engine.study_tables import Outcome, check_folder, write_study
+from rs_engine.run import RunFolder
+from rs_engine.study_tables import FILES, Outcome, write_study
+from rs_engine.target import TARGET_FLAGS
 from rs_engine.team import launched_processes
 from rs_engine.training import train
-from rs_io import InputError, LabelSources, Sources, SplitRule, find_files
+from rs_io import InputError, LabelSources, Sources, SplitRule, find_files, flags_renamed
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +99,7 @@ class Study:
     def _check(self, out: Path) -> None:
         if launched_processes() > 1:
             raise InputError("a study runs in one process: start it without torchrun")
-        check_folder(out)
+        check_folder(out, FILES, key="planned_runs", made_by="study")
         if isinstance(self.recipe, AdaptingRecipe):
             if not (self.target and self.target_labels.labels):
                 raise InputError(
@@ -129,7 +131,9 @@ class Study:
             costs[variant] = cost_of(mapper.predictor)
         if self.target:
             ground, report = "target", f"{report}/{_TARGET_SCORES}"
-            result = evaluate(mapper, self.target_test or self.target, self.target_labels, folder.path / _TARGET_SCORES)
+            scored = self.target_test or self.target
+            with flags_renamed(TARGET_FLAGS):
+                result = evaluate(mapper, scored, self.target_labels, folder.path / _TARGET_SCORES)
         else:
             metrics = _metrics(folder)
             result = metrics[ground := "test" if "test" in metrics else "validation"]

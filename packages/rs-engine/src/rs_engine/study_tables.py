@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rs_engine.pages import SCORE_NAMES, write_csv, write_page
-from rs_engine.run import RECORD, save_json
-from rs_io import InputError
+from rs_engine.outputs import write_csv, write_json
+from rs_engine.pages import SCORE_NAMES, write_page
 
-SUMMARY, TABLE, RUNS, MARKDOWN, PAGE = "study.json", "study.csv", "runs.csv", "study.md", "study.html"
+FILES = SUMMARY, TABLE, RUNS, MARKDOWN, PAGE = "study.json", "study.csv", "runs.csv", "study.md", "study.html"
 
 _SHOWN_SCORES = ("f1", "precision", "recall", "overall_accuracy", "kappa", "boundary_f1")
 _STATISTICS = ("mean", "deviation", "difference")
@@ -42,14 +41,6 @@ class Outcome:
         return cls(variant, seed, pixels=result["pixels"], scores=scores, iou_by=iou_by, **run)
 
 
-def check_folder(out: Path) -> None:
-    if out.is_file() or (out / RECORD).exists():
-        raise InputError(f"{out} is {'a file' if out.is_file() else 'a run folder'}: choose another --out")
-    present = [name for name in (SUMMARY, TABLE, RUNS, MARKDOWN, PAGE) if (out / name).exists()]
-    if present and not (SUMMARY in present and b'"planned_runs"' in (out / SUMMARY).read_bytes()):
-        raise InputError(f"{out / present[0]} exists and is not from an earlier study: choose another --out")
-
-
 def write_study(
     out: Path,
     facts: Mapping[str, Any],
@@ -63,7 +54,7 @@ def write_study(
         _summed_up(variant, runs, done[variants[0]]) | dict(costs.get(variant, {})) for variant, runs in done.items()
     ]
     content = {**facts, "variants": rows, "runs": [asdict(run) for run in outcomes]}
-    save_json(out / SUMMARY, content)
+    write_json(out / SUMMARY, content)
     write_csv(out / TABLE, map(_flat, rows))
     write_csv(out / RUNS, map(_flat, content["runs"]))
     finished = [run for run in outcomes if not run.error]

@@ -7,10 +7,11 @@ import torch
 from matplotlib.figure import Figure
 
 from rs_engine.batches import Batches
-from rs_engine.run import STYLE
+from rs_engine.outputs import STYLE, write_file
+from rs_engine.panels import shown_bands
+from rs_engine.pictures import as_png
 from rs_engine.task import Task
 from rs_engine.windows import Predictor
-from rs_io import atomic_path
 
 _PATCHES, _SIDE = 5, 128
 _OUTLINE = "#f0e442"
@@ -39,8 +40,7 @@ def write_style_picture(folder: Path, task: Task, source: Batches, target: Batch
     for axis, probabilities in zip(grid[-1], mapped, strict=True):
         if probabilities.min() < predictor.recipe.threshold < probabilities.max():
             axis.contour(probabilities, [predictor.recipe.threshold], colors=_OUTLINE, linewidths=1)
-    with atomic_path(folder / STYLE) as partial:
-        figure.savefig(partial, dpi=100)
+    write_file(folder / STYLE, as_png(figure))
 
 
 def _sample(batches: Batches) -> dict[str, torch.Tensor]:
@@ -53,7 +53,4 @@ def _physical(layers: dict[str, torch.Tensor], batches: Batches) -> np.ndarray:
     """(B, H, W, 3) in the units of that side's imagery."""
     scaling = batches.preparation.layers["optical"]
     values = layers["optical"].movedim(1, -1).cpu().numpy() * scaling.deviation + scaling.mean
-    colours = ["red", "green", "blue"]
-    if set(colours) <= set(scaling.bands):
-        return values[..., [scaling.bands.index(colour) for colour in colours]]
-    return values[..., [0, 1, 2] if len(scaling.bands) >= 3 else [0, 0, 0]]
+    return values[..., shown_bands(scaling.bands)]

@@ -20,17 +20,19 @@ from rs_io import (
 
 log = logging.getLogger(__name__)
 
-_FLAGS = {
+TARGET_FLAGS = {
     "--optical": "--target",
     "--optical-bands": "--target-bands",
     "--optical-offset": "--target-offset",
     "--gsd": "--target-gsd",
+    "--aoi": "--target-aoi",
+    "--labels": "--target-labels",
 }
 
 
 def open_target(sources: Sources, source: Imagery) -> Imagery:
     """The target's imagery, with its bands in the order of the source's."""
-    with flags_renamed(_FLAGS):
+    with flags_renamed(TARGET_FLAGS):
         target = open_imagery(sources)
         theirs, ours = target.bands["optical"], source.bands["optical"]
         if len(theirs) == len(ours):

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.metadata import distributions
 from os import PathLike
 from pathlib import Path
@@ -26,7 +26,7 @@ from rs_engine.loop import Loop
 from rs_engine.parent import Parent
 from rs_engine.preparation import Preparation
 from rs_engine.recipe import AdaptingRecipe, Recipe
-from rs_engine.run import RECORD, Record, RunFolder, logit_count, save_json
+from rs_engine.run import Record, RunFolder, logit_count
 from rs_engine.scoring import Protocol
 from rs_engine.stepper import Stepper
 from rs_engine.style_picture import write_style_picture
@@ -119,7 +119,7 @@ def train(
                 synthetic=synthetic,
                 versions=_versions(app),
             )
-            save_json(folder.path / RECORD, asdict(record))
+            folder.save_record(record)
             return record
 
         def validate() -> dict[str, float]:

@@ -99,7 +99,7 @@ def tune_process() -> None:
 
 
 def log_report(folder: Path) -> None:
-    from rs_engine.run import PICTURE, REPORT
+    from rs_engine.outputs import PICTURE, REPORT
 
     log.info("Picture   %s", folder / PICTURE)
     log.info("Report    %s", folder / REPORT)

@@ -33,11 +33,17 @@ class TargetFlags:
     """What to add to its Sentinel-2 numbers, as with --optical-offset."""
     target_gsd: float | None = None
     """Its metres per pixel, if it has no georeferencing."""
+    target_aoi: str | None = None
+    """Polygons of the part of it to use, or `all`."""
 
     def reading(self, files: tuple[str, ...]) -> Sources:
         """Any files of the target, to be read by its flags."""
         return Sources(
-            optical=files, optical_bands=self.target_bands, optical_offset=self.target_offset, gsd=self.target_gsd
+            optical=files,
+            optical_bands=self.target_bands,
+            optical_offset=self.target_offset,
+            gsd=self.target_gsd,
+            aoi=self.target_aoi,
         )
 
     def sources(self) -> Sources | None:

@@ -1,0 +1,53 @@
+"""The files of a run or an evaluation: their names, and how each kind is written. Nothing here imports torch."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rs_io import InputError, atomic_path
+
+RECORD, WEIGHTS, RESUME = "run.json", "model.safetensors", "resume.pt"
+METRICS, HISTORY, REPORT, PICTURE = "metrics.json", "history.csv", "report.html", "preview.png"
+STYLE = "style.png"
+
+# What a spreadsheet takes for the start of a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def check_folder(out: Path, names: Sequence[str], *, key: str, made_by: str) -> None:
+    """Refuse a folder that has files of these `names`, unless the first is our own JSON, which is known by `key`."""
+    if out.is_file() or (out / RECORD).exists():
+        raise InputError(f"{out} is {'a file' if out.is_file() else 'a run folder'}: choose another --out")
+    present = [name for name in names if (out / name).exists()]
+    if present and not (names[0] in present and f'"{key}"'.encode() in (out / names[0]).read_bytes()):
+        raise InputError(f"{out / present[0]} exists and is not from an earlier {made_by}: choose another --out")
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    with atomic_path(path) as partial:
+        # Text may hold a file's name, which need not be valid Unicode.
+        partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_file(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """The columns are those of all rows, in the order in which they first appear."""
+    rows, text = list(rows), io.StringIO()
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    lines: list[list[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
+    csv.writer(text).writerows([_cell(value) for value in line] for line in lines)
+    write_file(path, text.getvalue())
+
+
+def _cell(value: Any) -> Any:
+    """
+    >>> _cell("=1+1"), _cell(-0.5), _cell("roof")
+    ("'=1+1", -0.5, 'roof')
+    """
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS) else value
