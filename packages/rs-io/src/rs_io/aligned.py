@@ -18,6 +18,8 @@ from rs_io.labels import Labels
 from rs_io.scene import Imagery, Scene, has_data
 
 CHUNK = 2048
+# Looking a float16 up by its bits is twice as fast as NumPy's conversion.
+_WIDENED = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 class Part(IntEnum):
@@ -39,19 +41,24 @@ class AlignedScene:
 
     def read(self, window: Window, part: Part | None = None) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Layers as float32 (C, H, W), and labels. Outside the scene, and outside `part`, they are NaN and IGNORE."""
-        shape = window.height, window.width
-        layers = {name: np.full((*shape, layer.shape[2]), np.nan, np.float32) for name, layer in self.layers.items()}
-        labels = np.full(shape, IGNORE, np.uint8)
-        if inside := overlap(window, self.scene.grid.whole):
-            source, target = inside.toslices(), slices_within(inside, window)
-            for name, layer in layers.items():
-                layer[target] = self.layers[name][source]
-            labels[target] = self.labels[source]
-            if part is not None and (foreign := self.parts[source] != np.uint8(part)).any():
-                labels[target][foreign] = IGNORE
-                for layer in layers.values():
-                    layer[target][foreign] = np.nan
-        return {name: layer.transpose(2, 0, 1) for name, layer in layers.items()}, labels
+        inside = overlap(window, self.scene.grid.whole)
+        source = inside.toslices() if inside else np.s_[:0, :0]
+        layers = {name: _planes(layer[source]) for name, layer in self.layers.items()}
+        labels = self.labels[source].copy()
+        if part is not None and (foreign := self.parts[source] != np.uint8(part)).any():
+            np.copyto(labels, IGNORE, where=foreign)
+            for layer in layers.values():
+                np.copyto(layer, np.nan, where=foreign)
+        if inside == window:
+            return layers, labels
+        target = slices_within(inside, window) if inside else source
+
+        def padded(values: np.ndarray, blank: float) -> np.ndarray:
+            result = np.full((*values.shape[:-2], window.height, window.width), blank, values.dtype)
+            result[..., *target] = values
+            return result
+
+        return {name: padded(layer, np.nan) for name, layer in layers.items()}, padded(labels, IGNORE)
 
     def labels_of(self, window: Window, part: Part) -> np.ndarray:
         slices = window.toslices()
@@ -100,6 +107,12 @@ def align(imagery: Imagery, labels: Labels | None, folder: Path) -> list[Aligned
                 digest.update(layer.tobytes())
         aligned.append(AlignedScene(scene, layers, indexes, parts, digest.hexdigest()))
     return aligned
+
+
+def _planes(stored: np.ndarray) -> np.ndarray:
+    """A float32 (C, H, W) copy of (H, W, C) values."""
+    planes = stored.transpose(2, 0, 1)
+    return _WIDENED.take(planes.view(np.uint16), mode="wrap") if stored.dtype == np.float16 else planes.copy()
 
 
 def _dtypes(imagery: Imagery) -> dict[str, np.dtype]:
