@@ -1,5 +1,16 @@
+import logging
 import os
+
+import pytest
 
 # Each worker has a core of its own. Threads that wait for a busy core slow torch many times over.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def _examples_log_as_in_a_new_process(request, monkeypatch):
+    """A command that an earlier test ran has left its printer on these loggers."""
+    if isinstance(request.node, pytest.DoctestItem):
+        for name in ("rs_engine", "rs_io", "rs_blocks"):
+            monkeypatch.setattr(logging.getLogger(name), "handlers", [])

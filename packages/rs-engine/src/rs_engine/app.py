@@ -20,7 +20,9 @@ BASELINES = {f"smp-{name}" if name == "pspnet" else name: name for name in get_a
 
 @dataclass(frozen=True, kw_only=True)
 class App:
-    """One paper. `variants` and `demo` are changes to a preset's fields; `task` is "module:Class" of its `Task`.
+    """One paper. `variants` and `demo` are changes to a preset's fields.
+
+    `task` is its `Task` class, or "module:Class", with which `--help` imports no torch.
 
     `studies` names the variants of each ablation table, first the one that the others are compared with. `plain` holds
     the changes that a baseline needs to be trained on the labelled imagery alone. `commands` are the app's own
@@ -29,7 +31,7 @@ class App:
 
     name: str
     summary: str
-    task: str
+    task: "str | type[Task]"
     layers: tuple[str, ...]
     paper: Recipe
     small: Recipe
@@ -59,9 +61,9 @@ class App:
 
     def build(self, recipe: Recipe, channels: Mapping[str, int], logits: int) -> "Task":
         check_extras(recipe)
-        task = "rs_engine.baselines:Baseline" if recipe.baseline else self.task
+        task: Any = "rs_engine.baselines:Baseline" if recipe.baseline else self.task
         try:
-            return pkgutil.resolve_name(task)(recipe, channels, logits)
+            return (pkgutil.resolve_name(task) if isinstance(task, str) else task)(recipe, channels, logits)
         except ValueError as error:
             raise InputError(f"{self.name} cannot be built with this recipe: {error}") from error
 
