@@ -1,23 +1,24 @@
-"""Time each loss, forward plus backward, beside its peer: `uv run --group bench tools/bench_losses.py`.
+"""Time each loss, forward plus backward, beside its peer.
 
 A peer is the segmentation-models-pytorch twin where there is one, and otherwise the plain formula. Both sides get the
 same tensors, with targets already in the dtype that each wants, and must agree before they are timed.
 """
 
-import argparse
-import statistics
-import time
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import ndimage
 from segmentation_models_pytorch import losses as smp
+from timing import compare, heading, seconds
 from torch import Tensor
 
 import rs_losses
+from rs_engine.hardware import keep_freed_memory
 from rs_losses import IGNORE
 
 Loss = Callable[[Tensor], Tensor]
@@ -147,27 +148,12 @@ def land_cover_cases(batch: int, side: int, maps: Callable[[int, int], Tensor]) 
     )
 
 
-def step(loss: Loss, inputs: Tensor) -> tuple[float, float]:
-    """Return the value of one forward and backward pass, and its seconds."""
+def step(loss: Loss, inputs: Tensor) -> float:
     leaf = inputs.detach().requires_grad_()
-    start = time.perf_counter()
     with torch.autocast("cpu", torch.bfloat16, enabled=inputs.dtype == torch.bfloat16):
         value = loss(leaf)
     value.backward()
-    return value.item(), time.perf_counter() - start
-
-
-def compare(case: Case, seconds: float) -> tuple[float, float]:
-    """Return the median seconds of our loss and of its peer, timed in turns."""
-    ours, peer = step(case.ours, case.inputs)[0], step(case.peer, case.inputs)[0]
-    # Some peers add up in bfloat16, and the contrastive losses draw different pixels.
-    if not abs(ours - peer) <= 0.03 * abs(peer):
-        raise SystemExit(f"{case.name} gives {ours}, but its peer {peer}")
-    rounds: list[tuple[float, float]] = []
-    deadline = time.perf_counter() + seconds
-    while len(rounds) < 7 or time.perf_counter() < deadline:
-        rounds.append((step(case.ours, case.inputs)[1], step(case.peer, case.inputs)[1]))
-    return statistics.median(ours for ours, _ in rounds), statistics.median(peer for _, peer in rounds)
+    return value.item()
 
 
 def cases(size: str, dtype: torch.dtype) -> Iterator[Case]:
@@ -182,22 +168,17 @@ def cases(size: str, dtype: torch.dtype) -> Iterator[Case]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=0.5, help="least time spent on each figure")
-    seconds = parser.parse_args().seconds
     torch.manual_seed(0)
-    settings = [(size, dtype) for dtype in (torch.float32, torch.bfloat16) for size in SIZES]
-    rows: dict[str, list[str]] = {}
-    for size, dtype in settings:
+    # As in training. Otherwise page faults on the large tensors take most of both sides' time, at random.
+    keep_freed_memory()
+    for dtype, size in itertools.product((torch.float32, torch.bfloat16), SIZES):
+        batch, side = SIZES[size]
+        heading(f"Losses, forward plus backward: {batch} × {side}², {dtype}")
         for case in cases(size, dtype):
-            ours, peer = compare(case, seconds)
-            rows.setdefault(f"{case.name} | {case.peer_name}", []).append(f"{1e3 * ours:.2f} ms, {peer / ours:.1f}×")
-    headings = [f"{size}, {str(dtype).removeprefix('torch.')}" for size, dtype in settings]
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads; bfloat16 is channels-last under autocast\n")
-    print(f"| Loss | Peer | {' | '.join(headings)} |\n{'|---' * (2 + len(headings))}|")
-    for name, cells in rows.items():
-        print(f"| {name} | {' | '.join(cells)} |")
-
-
-if __name__ == "__main__":
-    main()
+            runs = [partial(step, loss, case.inputs) for loss in (case.ours, case.peer)]
+            ours, peer = (run() for run in runs)
+            # Some peers add up in bfloat16, and the contrastive losses draw different pixels.
+            if not abs(ours - peer) <= 0.03 * abs(peer):
+                raise SystemExit(f"{case.name} gives {ours}, but its peer {peer}")
+            ours, peer = seconds(*runs, least=0.3, rounds=5, warm_up=0)
+            compare(case.name, 1e3 * ours, "ms", case.peer_name, 1e3 * peer, at_least=2)

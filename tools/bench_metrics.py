@@ -1,22 +1,22 @@
-"""Time the metrics beside their peers: `uv run --group bench tools/bench_metrics.py`.
+"""Time the metrics beside their peers.
 
 Both sides get the same uint8 maps, and must give the same result before they are timed.
 """
 
-import statistics
-import time
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 import torch
 from scipy import ndimage
+from timing import compare, heading, seconds
 from torchmetrics.classification import BinaryConfusionMatrix, MulticlassConfusionMatrix
 
 from rs_metrics import IGNORE, BoundaryCounts, Confusion, erode_labels
 
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
-SIDES = (256, 4096)
+SIDES = (256, 2048)
 SWEEP = (1, 2, 3, 4, 5)
 
 
@@ -81,39 +81,22 @@ def scipy_erosion(reference: np.ndarray, _: np.ndarray) -> np.ndarray:
     return np.where(lowest == highest, reference, IGNORE)
 
 
-def cases() -> Iterator[tuple[str, int, Score, Score]]:
-    for classes in (2, 6):
-        for validate in (True, False):
-            name = f"confusion, {classes} classes | torchmetrics{'' if validate else ', checks off'}"
-            yield name, classes, our_confusion(classes), torchmetrics_confusion(classes, validate=validate)
+def cases() -> Iterator[tuple[str, int, Score, str, Score, float | None]]:
+    """Each one's name, classes, our score, the peer's name and score, and the target."""
+    for classes, validate in itertools.product((2, 6), (True, False)):
+        name, peer_name = f"Confusion, {classes} classes", f"torchmetrics{'' if validate else ', checks off'}"
+        yield name, classes, our_confusion(classes), peer_name, torchmetrics_confusion(classes, validate=validate), 10
     for name, tolerances in (("2 px", (2,)), ("3 px", (3,)), ("1 to 5 px", SWEEP)):
         ours, peer = (partial(score, tolerances=tolerances) for score in (our_boundary_f1, scipy_boundary_f1))
-        yield f"Boundary F1, {name} | SciPy", 2, ours, peer
-    yield "eroded labels | SciPy", 6, lambda reference, _: erode_labels(reference), scipy_erosion
-
-
-def megapixels_per_second(score: Score, reference: np.ndarray, prediction: np.ndarray) -> float:
-    """From the median of at least three calls and half a second."""
-    seconds: list[float] = []
-    while len(seconds) < 3 or sum(seconds) < 0.5:
-        start = time.perf_counter()
-        score(reference, prediction)
-        seconds.append(time.perf_counter() - start)
-    return reference.size / statistics.median(seconds) / 1e6
+        yield f"Boundary F1, {name}", 2, ours, "SciPy", peer, 20
+    yield "Eroded labels", 6, lambda reference, _: erode_labels(reference), "SciPy", scipy_erosion, None
 
 
 def main() -> None:
-    rows: dict[str, list[str]] = {}
     for side in SIDES:
-        for name, classes, ours, peer in cases():
-            maps = scene(side, classes)
-            np.testing.assert_allclose(ours(*maps), peer(*maps), rtol=1e-12, err_msg=name)
-            fast, slow = megapixels_per_second(ours, *maps), megapixels_per_second(peer, *maps)
-            rows.setdefault(name, []).append(f"{fast:.0f} against {slow:.0f}, {fast / slow:.1f}×")
-    print(f"| Mpx/s | Peer | {' | '.join(f'{side} × {side}' for side in SIDES)} |\n{'|---' * (2 + len(SIDES))}|")
-    for name, cells in rows.items():
-        print(f"| {name} | {' | '.join(cells)} |")
-
-
-if __name__ == "__main__":
-    main()
+        heading(f"Metrics of {side:,} × {side:,} pixels")
+        for name, classes, ours, peer_name, peer, target in cases():
+            runs = [partial(score, *scene(side, classes)) for score in (ours, peer)]
+            np.testing.assert_allclose(*(run() for run in runs), rtol=1e-12, err_msg=name)
+            fast, slow = (side**2 / taken / 1e6 for taken in seconds(*runs, least=0.3, warm_up=0))
+            compare(name, fast, "Mpx/s", peer_name, slow, at_least=target)

@@ -1,25 +1,28 @@
-"""Measure Sentinel preparation: `uv run tools/bench_prepare.py descriptors`, or `scene FOLDER --dates 10`.
+"""Sentinel preparation.
 
-`descriptors` checks H, Alpha and Pd against `numpy.linalg.eigh` and times both. `scene` generates products and runs
-`acbdt prepare` on them in a process of its own, for its peak memory and CPU time.
+`descriptors` checks H, Alpha and Pd against `numpy.linalg.eigh` and times both. `scenes` generates products and runs
+`acbdt prepare` on them in a process of its own, for its peak memory and CPU time; it takes 10 GB of disk.
 """
 
-import argparse
-import os
-import subprocess
-import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import rasterio
 from affine import Affine
+from generated import FOLDER
 from scipy import ndimage, special
+from timing import app, chosen_parts, compare, figure, heading, run_process, seconds
 
 from rs_io import covariance, decompose, tiles
 
-BLOCK = 1024
+BLOCK, TILE = 1024, 10_980
+SCENES = (
+    ("optical", TILE, 1),
+    ("optical", TILE, 10),
+    ("backscatter", TILE, 10),
+    ("complex", 2048, 2),
+    ("complex", 2048, 10),
+)
 METADATA = "<Product><BOA_QUANTIFICATION_VALUE>10000</BOA_QUANTIFICATION_VALUE>{}</Product>".format(
     "".join(f'<BOA_ADD_OFFSET band_id="{number}">-1000</BOA_ADD_OFFSET>' for number in range(13))
 )
@@ -41,22 +44,17 @@ def by_eigh(vv: np.ndarray, vh: np.ndarray) -> np.ndarray:
     return np.stack([special.entr(shares).sum(axis=-1) / np.log(2), alpha, shares[..., 1] - shares[..., 0]])
 
 
-def timed(run: Callable[[], np.ndarray]) -> tuple[np.ndarray, float]:
-    seconds = []
-    for _ in range(3):
-        start = time.process_time()
-        result = run()
-        seconds.append(time.process_time() - start)
-    return result, min(seconds)
-
-
-def bench_descriptors() -> None:
+def descriptors() -> None:
+    heading(f"H, Alpha and Pd of {BLOCK:,}² complex pixels")
     random = np.random.default_rng(0)
     vv = amplitudes(random)
     vh = 0.3 * vv + 0.4 * amplitudes(random)
-    (ours, fast), (theirs, slow) = timed(lambda: decompose(*covariance(vv, vh))), timed(lambda: by_eigh(vv, vh))
-    print(f"closed form {1000 * fast:.1f} ms, eigh {1000 * slow:.0f} ms, {slow / fast:.0f} times as fast")
-    print("largest difference in H, Alpha and Pd:", *(f"{it:.1e}" for it in abs(ours - theirs).max(axis=(1, 2))))
+    runs = lambda: decompose(*covariance(vv, vh)), lambda: by_eigh(vv, vh)
+    ours, theirs = (run() for run in runs)
+    fast, slow = seconds(*runs, warm_up=0)
+    compare("Closed form", 1e3 * fast, "ms", "`numpy.linalg.eigh`", 1e3 * slow)
+    for name, difference in zip(("H", "Alpha", "Pd"), abs(ours - theirs).max(axis=(1, 2)), strict=True):
+        figure(f"Largest difference in {name}", 1e6 * difference, "millionths")
 
 
 def write(path: Path, block: np.ndarray, side: int, metres: int) -> None:
@@ -87,7 +85,7 @@ def generate(folder: Path, layer: str, side: int) -> None:
         write(folder / f"{name}.tif", values if layer == "complex" else abs(values) ** 2, side, 10)
 
 
-def bench_scene(folder: Path, layer: str, side: int, dates: int) -> None:
+def prepare(folder: Path, layer: str, side: int, dates: int) -> None:
     """The dates are hard links to one product, which saves disk and changes nothing in the work."""
     if not (product := folder / f"{layer}_{side}").exists():
         with rasterio.Env(GDAL_CACHEMAX=2**25):
@@ -98,23 +96,17 @@ def bench_scene(folder: Path, layer: str, side: int, dates: int) -> None:
         for file in product.iterdir():
             (copy / file.name).hardlink_to(file)
     flags = ["--optical" if layer == "optical" else "--sar", *copies, "--out", folder / "stacks"]
-    process = subprocess.Popen([sys.executable, "-c", "from acbdt.cli import main; main()", "prepare", *flags])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit("prepare failed")
-    megabytes, seconds = usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime
-    print(f"{layer}, {side:,} pixels a side, {dates} dates: {megabytes:,.0f} MB at most, {seconds:.0f} s of CPU")
+    usage, name = run_process(*app("acbdt"), "prepare", *flags), f"{layer}, {side:,}², {dates} dates"
+    figure(f"{name}: CPU time", usage.cpu_seconds, "s")
+    figure(f"{name}: peak memory", usage.megabytes, "MB")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("descriptors", "scene"))
-    parser.add_argument("folder", type=Path, nargs="?", default=Path("runs/bench_prepare"))
-    parser.add_argument("--layer", choices=("optical", "backscatter", "complex"), default="optical")
-    parser.add_argument("--side", type=int, default=10_980)
-    parser.add_argument("--dates", type=int, default=1)
-    flags = parser.parse_args()
-    if flags.what == "descriptors":
-        bench_descriptors()
-    else:
-        bench_scene(flags.folder, flags.layer, flags.side, flags.dates)
+def scenes() -> None:
+    heading("`acbdt prepare`")
+    for layer, side, dates in SCENES:
+        prepare(FOLDER / "products", layer, side, dates)
+
+
+def main() -> None:
+    for part in chosen_parts(__doc__, descriptors, scenes):
+        part()

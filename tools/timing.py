@@ -8,6 +8,7 @@
 It imports torch only to measure torch's memory, so that a benchmark that starts processes can stay small.
 """
 
+import argparse
 import itertools
 import math
 import os
@@ -28,6 +29,14 @@ class Usage(NamedTuple):
     seconds: float
     cpu_seconds: float
     megabytes: float
+
+
+def chosen_parts(description: str | None, *parts: Callable[[], None]) -> list[Callable[[], None]]:
+    """Those of a benchmark's parts that the command line names; all, if it names none."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
+    return [by_name[name] for name in parser.parse_args().only]
 
 
 def elapsed(run: Callable[[], object]) -> float:
@@ -117,7 +126,8 @@ def _verdict(name: str, target: str, is_met: bool) -> str:
 
 def _rounded(value: float) -> str:
     """Three significant digits or all the whole ones, and never an exponent."""
-    decimals = 2 - math.floor(math.log10(abs(value))) if value and math.isfinite(value) else 0
+    is_measure = not isinstance(value, int) and value and math.isfinite(value)
+    decimals = 2 - math.floor(math.log10(abs(value))) if is_measure else 0
     return f"{value:,.{max(0, decimals)}f}"
 
 
