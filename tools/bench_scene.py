@@ -27,12 +27,12 @@ OURS, THEIRS = generated.FOLDER / "map.tif", generated.FOLDER / "torchgeo.tif"
 
 def network_seconds(run: Path, side: int) -> float:
     predictor, extent = rs_engine.load(run).predictor, Grid(side, side, generated.ORIGIN).whole
-    size, device = predictor.recipe.patch, predictor.hardware.device
+    network, size, device = predictor.network, predictor.recipe.patch, predictor.hardware.device
     batch = torch.randn(predictor.batch_size, size, size, 3, device=device).movedim(-1, 1)
 
     def forward(optical: torch.Tensor) -> None:
         with torch.inference_mode(), predictor.hardware.autocast():
-            predictor.model(optical=optical)
+            network(optical=optical)
 
     batches, apply = [batch] * 4 * torch.get_num_threads(), map_in_lanes if device.type == "cpu" else map
     (taken,) = seconds(lambda: list(apply(forward, batches)), least=1)

@@ -26,7 +26,9 @@ def count(bitmaps: np.ndarray) -> np.ndarray:
 
 def within(bitmaps: np.ndarray, core: tuple[slice, slice] | None, width: int) -> np.ndarray:
     """The rows of `core` from (..., H, words), cleared outside its columns."""
-    rows, columns = core or (slice(None), slice(None))
+    if core is None:
+        return bitmaps
+    rows, columns = core
     in_columns = np.zeros((1, width), bool)
     in_columns[:, columns] = True
     return bitmaps[..., rows, :] & pack(in_columns)
