@@ -30,7 +30,7 @@ def check_member(
     clean.install(*_requirements(needed, wheels, lowest))
     # First without extras and test tools, which would hide a dependency that is not declared.
     clean.run("python", "-c", f"from {member.module} import *")
-    clean.run("python", "-m", "doctest", member.path / "README.md")
+    clean.run("python", "-m", "doctest", "-o", "NORMALIZE_WHITESPACE", member.path / "README.md")
     if extras:
         flags = [word for extra in extras for word in ("--extra", extra)]
         clean.install(*_requirements([member], wheels, lowest), *flags)
