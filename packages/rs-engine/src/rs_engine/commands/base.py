@@ -1,8 +1,11 @@
 """The flags and the steps that several subcommands share."""
 
+import atexit
 import gc
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -15,8 +18,6 @@ from rs_engine.app import App
 from rs_io import LabelSources, Sources, SplitRule
 
 log = logging.getLogger(__name__)
-
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _Options = TypeVar("_Options", Sources, LabelSources, SplitRule)
 
@@ -71,9 +72,10 @@ class OnRun(Command):
     """Predict even if the values seem to be in other units than those of training."""
 
     def mapper(self) -> "rs_engine.Mapper":
-        tune_process()
         flags = "device", "precision", "threshold", "stride", "tta", "batch", "chunk", "any_scale"
-        return rs_engine.load(self.run, **{flag: getattr(self, flag) for flag in flags})
+        with _without_garbage_collection():
+            tune_process()
+            return rs_engine.load(self.run, **{flag: getattr(self, flag) for flag in flags})
 
     def test_tiles(self, mapper: "rs_engine.Mapper", *, labelled: bool) -> tuple[Sources, LabelSources, SplitRule]:
         height, land_cover = "height" in mapper.record.preparation.layers, not mapper.record.is_buildings
@@ -91,11 +93,22 @@ def tune_process() -> None:
     # Read when torch loads. With the default, idle threads spin so long that sharing the cores with another
     # program slows training many times over.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    # torch and timm import a million objects that stay. By default they are searched for garbage again and again.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from rs_engine.hardware import keep_freed_memory
 
     keep_freed_memory()
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """For importing torch and timm: searching their lasting objects again and again would take most of a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        # Triton's bindings print pages of warnings about objects that are still frozen at exit.
+        atexit.register(gc.unfreeze)
+        gc.enable()
 
 
 def log_report(folder: Path) -> None:
