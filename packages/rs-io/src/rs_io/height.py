@@ -4,8 +4,8 @@ import math
 from functools import cached_property
 
 import numpy as np
+import scipy
 from rasterio.fill import fillnodata
-from scipy import ndimage
 
 from rs_io.grid import Grid, tiles
 from rs_io.mosaic import Mosaic
@@ -58,15 +58,15 @@ def estimate_ground(surface: np.ndarray, cell: float) -> np.ndarray:
     known = ~np.isnan(surface)
     if not known.any():
         return surface
-    previous = surface[tuple(ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True))]
+    previous = surface[tuple(scipy.ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True))]
     is_ground, radius = known.copy(), 1
     while radius == 1 or 2 * radius * cell <= _WIDEST_BUILDING_METRES:
-        opened = ndimage.grey_opening(previous, size=2 * radius + 1, mode="nearest")
+        opened = scipy.ndimage.grey_opening(previous, size=2 * radius + 1, mode="nearest")
         allowed = min(_LOWEST_OBJECT_METRES + _STEEPEST_GROUND * radius * cell, _HIGHEST_GROUND_STEP_METRES)
         is_ground &= previous - opened <= allowed
         previous, radius = opened, radius + 1
     # A cell beside an object holds part of its wall.
-    is_ground = ndimage.minimum_filter(is_ground, 3)
+    is_ground = scipy.ndimage.minimum_filter(is_ground, 3)
     if not is_ground.any():
         return previous
     return fillnodata(surface.copy(), is_ground, max(surface.shape))

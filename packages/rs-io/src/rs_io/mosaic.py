@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
+import scipy
 import shapely
 from rasterio.crs import CRS
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from rs_io.grid import Grid, reproject
 
@@ -58,6 +57,8 @@ def outline_index(pieces: Sequence[Piece], crs: CRS | None) -> shapely.STRtree:
 
 def adjoining_groups(grids: Sequence[Grid], *, with_repeats: bool = False) -> list[list[int]]:
     """Group grids of one CRS into mosaics of neighbours. Those of the same ground part, unless `with_repeats`."""
+    if len(grids) == 1:  # It spares a single image the import of SciPy's graphs.
+        return [[0]]
     outlines = np.array([grid.outline for grid in grids])
     pixel = np.array([abs(grid.transform.determinant) ** 0.5 for grid in grids])
     first, second = shapely.STRtree(outlines).query(outlines, "dwithin", distance=pixel)
@@ -71,8 +72,10 @@ def adjoining_groups(grids: Sequence[Grid], *, with_repeats: bool = False) -> li
     for number, others in enumerate(earlier):
         view[number] = min(set(range(len(others) + 1)) - set(view[others]))
     linked = view[first] == view[second]
-    links = coo_array((np.ones(linked.sum()), (first[linked], second[linked])), shape=(len(grids), len(grids)))
-    count, group = connected_components(links, directed=False)
+    links = scipy.sparse.coo_array(
+        (np.ones(linked.sum()), (first[linked], second[linked])), shape=(len(grids), len(grids))
+    )
+    count, group = scipy.sparse.csgraph.connected_components(links, directed=False)
     members: list[list[int]] = [[] for _ in range(count)]
     for number, label in enumerate(group):
         members[label].append(number)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from rs_io.census import VOID, Colour, colour_of, parse_value
 
@@ -61,6 +61,8 @@ def nearest_colours(values: Iterable[int], palette: Sequence[Colour]) -> dict[in
     found = [value for value in values if value != VOID]
     gap = min((math.dist(*two) for two in combinations(set(palette), 2)), default=math.inf)
     first_places = {colour: palette.index(colour) for colour in palette}
-    distances, nearest = KDTree(list(first_places)).query(np.reshape([colour_of(value) for value in found], (-1, 3)))
+    distances, nearest = scipy.spatial.KDTree(list(first_places)).query(
+        np.reshape([colour_of(value) for value in found], (-1, 3))
+    )
     places, reach = list(first_places.values()), min(_FARTHEST_MATCH, gap / 2)
     return {value: places[at] for value, at, far in zip(found, nearest, distances, strict=True) if far < reach}

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from rasterio.windows import Window
-from scipy import ndimage
 
 from rs_io.aligned import CHUNK, AlignedScene, Part
 from rs_io.coding import IGNORE
@@ -52,5 +52,7 @@ class PatchSampler:
             sums = np.add.reduceat(rows, range(0, window.width, cell), axis=2)
             top, left = window.row_off // cell, window.col_off // cell
             counts[:, top : top + sums.shape[1], left : left + sums.shape[2]] = sums
-        pixels, labelled, foreground = ndimage.uniform_filter(counts, _CELLS_PER_PATCH, mode="constant", axes=(1, 2))
+        pixels, labelled, foreground = scipy.ndimage.uniform_filter(
+            counts, _CELLS_PER_PATCH, mode="constant", axes=(1, 2)
+        )
         return counts[1] * labelled / pixels * np.where(foreground > _DENSE_SHARE * labelled, dense_weight, 1)

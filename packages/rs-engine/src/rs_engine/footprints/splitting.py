@@ -1,7 +1,7 @@
 """Part touching buildings where the probabilities show a gap between them."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 from skimage.segmentation import watershed
 
 # A dip from 99.9% to 99% is a roof's texture, not a gap.
@@ -18,10 +18,10 @@ def split_at_gaps(mask: np.ndarray, probability: np.ndarray, *, depth: float, sc
     sure = np.clip(np.nan_to_num(probability), _LEAST_SURE, _SUREST)
     odds = np.log(sure / (1 - sure))
     # Curvature alone would also cut an evenly sure building wherever it narrows.
-    is_lower = ndimage.black_tophat(odds, round(_WIDEST_GAP_IN_SCALES * scale) | 1) > depth
-    cores, _ = ndimage.label(mask & ~(is_lower & (_curvature(odds, scale) > depth)))
+    is_lower = scipy.ndimage.black_tophat(odds, round(_WIDEST_GAP_IN_SCALES * scale) | 1) > depth
+    cores, _ = scipy.ndimage.label(mask & ~(is_lower & (_curvature(odds, scale) > depth)))
     cores[(np.bincount(cores.ravel()) < least)[cores]] = 0
-    buildings, count = ndimage.label(mask)
+    buildings, count = scipy.ndimage.label(mask)
     building_of_core = np.zeros(cores.max() + 1, np.int32)
     building_of_core[cores] = buildings
     has_several = np.bincount(building_of_core[1:], minlength=count + 1) > 1
@@ -30,7 +30,7 @@ def split_at_gaps(mask: np.ndarray, probability: np.ndarray, *, depth: float, sc
         return mask
     shared = has_several[buildings]
     # Flooding is slow, so it gets only the unclaimed pixels and the cores' rims.
-    flooded = shared & ndimage.maximum_filter(shared & (cores == 0), 3)
+    flooded = shared & scipy.ndimage.maximum_filter(shared & (cores == 0), 3)
     owners = np.where(flooded, watershed(-odds, cores, mask=flooded), cores)
     parted = mask.copy()
     for lines, kept in (owners, parted), (owners.T, parted.T):
@@ -40,7 +40,7 @@ def split_at_gaps(mask: np.ndarray, probability: np.ndarray, *, depth: float, sc
 
 def _curvature(values: np.ndarray, scale: float) -> np.ndarray:
     """The Hessian's larger eigenvalue at a scale, which is high along the floor of a valley in any direction."""
-    smooth = np.pad(ndimage.gaussian_filter(values, scale, truncate=3), 1, mode="edge")
+    smooth = np.pad(scipy.ndimage.gaussian_filter(values, scale, truncate=3), 1, mode="edge")
     down, across = np.diff(smooth[:, 1:-1], 2, axis=0), np.diff(smooth[1:-1], 2, axis=1)
     mixed = (smooth[2:, 2:] - smooth[2:, :-2] - smooth[:-2, 2:] + smooth[:-2, :-2]) / 2
     return (down + across + np.sqrt((down - across) ** 2 + mixed**2)) * (scale**2 / 2)

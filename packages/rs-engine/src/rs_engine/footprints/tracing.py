@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import rasterio.features
+import scipy
 import shapely
 from affine import Affine
 from rasterio.windows import Window
-from scipy import ndimage
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 # Heights are counted in centimetres, so that a building's median needs no list of its pixels.
 _STEPS_PER_METRE, _HEIGHT_STEPS = 100, 2**24
@@ -63,7 +61,7 @@ _NONE = Regions(np.empty(0, object), np.empty(0), np.empty((0, 3), np.int64))
 
 def trace(mask: np.ndarray, probability: np.ndarray, height: np.ndarray | None, tile: Window) -> Regions:
     """The 4-connected regions of a tile, from its (H, W) arrays."""
-    numbers, count = ndimage.label(mask)
+    numbers, count = scipy.ndimage.label(mask)
     if not count:
         return _NONE
     place = Affine.translation(tile.col_off, tile.row_off)
@@ -105,7 +103,9 @@ class Seams:
         meet = shapely.relate_pattern(polygons[first], polygons[second], _SHARE_AN_EDGE)
         _, leaders, members = np.unique(self._groups, return_index=True, return_inverse=True)
         links = np.hstack([[first[meet], second[meet]], [np.arange(earlier), leaders[members]]])
-        _, groups = connected_components(coo_array((np.ones(links.shape[1]), links), (count, count)), directed=False)
+        _, groups = scipy.sparse.csgraph.connected_components(
+            scipy.sparse.coo_array((np.ones(links.shape[1]), links), (count, count)), directed=False
+        )
         goes_on = (shapely.bounds(polygons)[:, 3] == bottom) & (bottom < self._extent.height)
         is_open = np.isin(groups, groups[goes_on])
         self._open, self._groups, self._row = regions.where(is_open), groups[is_open], []
