@@ -1,3 +1,5 @@
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -230,3 +232,10 @@ def test_coordinates_that_are_nowhere_on_earth_are_refused(files, rgb, easting, 
 def test_a_tilde_that_names_no_user_is_a_missing_file(files):
     with pytest.raises(InputError, match="no such file"):
         files.layers(optical="~imagery/a.tif")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_in_another_encoding_is_a_message(files, rgb):
+    Path(files.raster("a.tif", rgb)).rename(files.folder / os.fsdecode(b"caf\xe9.tif"))
+    with pytest.raises(InputError, match="not UTF-8"):
+        files.layers(optical=files.folder)

@@ -176,3 +176,8 @@ def test_classes_named_by_colour_are_found_through_a_colour_table(files, mask):
     np.testing.assert_array_equal(files.labels(path, classes=coloured.classes)[1], expected)
     found = files.labels(path, options={"building_class": "#c80000"})[1]
     np.testing.assert_array_equal(found, np.where(mask == IGNORE, IGNORE, mask == 2))
+
+
+def test_ignoring_0_holds_in_a_mask(files, mask):
+    found = files.labels(files.raster("m.tif", mask), options={"ignore": 0})[1]
+    np.testing.assert_array_equal(found, np.where(mask, 1, IGNORE))

@@ -108,7 +108,7 @@ def _mask(census: Census, found: set[int], land_cover: bool) -> Coding | None:
                 "settle it with --building-class 1 255, or with --ignore 255"
             )
         marks = {1}
-    background = {0}
+    background = found & {0}
     if 0 not in found and len(found) == 2 and len(found - census.tagged) == 1:
         # Footprints burnt onto nodata: a tag never erases one of only two values.
         marks, background = found - census.tagged, found & census.tagged

@@ -53,6 +53,9 @@ def find_files(
         if not files:
             raise InputError(f"{spec} holds no file that ends in {', '.join(sorted(suffixes))}")
         found.extend(map(str, files))
+    # Python stands these in for the bytes of another encoding, as from a zip that was made on Windows.
+    if garbled := next((path for path in found if re.search("[\\udc80-\\udcff]", path)), None):
+        raise InputError(f"{garbled!a} has a name that is not UTF-8, which GDAL cannot open: rename it")
     return list({path if is_remote(path) else Path(path).resolve(): path for path in found}.values())
 
 

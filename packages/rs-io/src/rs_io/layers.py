@@ -12,7 +12,7 @@ from rasterio.windows import Window
 
 from rs_io.bands import is_sentinel2, meaning
 from rs_io.errors import InputError, some
-from rs_io.files import find_rasters, is_remote, is_vector, shown
+from rs_io.files import find_files, find_rasters, is_remote, is_vector, shown
 from rs_io.image import Image, single_image, stack_images
 from rs_io.raster import Raster, check_header
 from rs_io.safe import without_by_products
@@ -28,7 +28,7 @@ FLAGS = ("optical", "sar", "height", "dsm", "dtm")
 def check_headers(sources: Sources, labels: Sequence[str] = ()) -> None:
     """Refuse missing, unreadable and oversized local files. It is quick, so it can come before anything slow."""
     paths = [path for flag in FLAGS for path in _paths(sources, flag)]
-    for path in (*paths, *(spec for spec in labels if Path(spec).is_file() and not is_vector(spec))):
+    for path in (*paths, *find_files([spec for spec in labels if Path(spec).is_file() and not is_vector(spec)])):
         if not is_remote(path):
             check_header(path)
 
