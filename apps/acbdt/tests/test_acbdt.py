@@ -6,6 +6,7 @@ from scipy.special import expit, rel_entr
 
 from acbdt import ACBDT, APP
 from rs_engine import Batch
+from rs_io import InputError
 
 
 def narrow_task(**changes):
@@ -84,3 +85,11 @@ def test_the_papers_schedule_is_torchs_warm_restarts():
     for epoch in np.arange(0.25, 400, 3.5):
         reference.step(epoch)
         assert 1e-4 * schedule(epoch / 400) == pytest.approx(reference.get_last_lr()[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("widths", ()), ("time_channels", 3), ("boundary_sigma", 0), ("seed", 2**64)]
+)
+def test_a_value_that_cannot_train_is_refused_before_the_run_starts(name, value):
+    with pytest.raises(InputError, match=f"--{name.replace('_', '-')} is"):
+        APP.build(APP.recipe("small", **{name: value}), {"optical": 3}, 1)

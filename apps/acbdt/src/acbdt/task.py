@@ -29,6 +29,12 @@ class Distillation(Task):
 
     def __init__(self, recipe: ACBDTRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)
+        if not min(recipe.widths, default=0):
+            raise ValueError(f"--widths is {list(recipe.widths)}: give one or more numbers above 0")
+        if recipe.time_channels % 2:
+            raise ValueError(f"--time-channels is {recipe.time_channels}: give an even number")
+        if not recipe.boundary_sigma:
+            raise ValueError("--boundary-sigma is 0: give a number above 0")
         self.recipe = recipe
         self.model = ACBDT(
             optical_channels=channels.get("optical", 0),

@@ -105,6 +105,8 @@ class Recipe:
             raise InputError(f"--patch is {self.patch}: give {_SMALLEST_PATCH} to {_LARGEST_PATCH} pixels")
         if self.stride and self.stride > self.patch:
             raise InputError(f"--stride is {self.stride}, which leaves gaps between windows: give {self.patch} or less")
+        if self.seed >= 2**64:
+            raise InputError(f"--seed is {self.seed}: give a number below 2⁶⁴")
         if self.steps and self.minutes:
             raise InputError("--steps and --minutes both set the length: leave one out")
 
