@@ -38,11 +38,6 @@ def read(path):
     return json.loads(path.read_text())
 
 
-def data(saved):
-    known = read(saved / "known.json")
-    return Sources(**known["layers"]), LabelSources(**known["labels"])
-
-
 def history(run):
     return list(csv.DictReader((run / "history.csv").read_text().splitlines()))
 
@@ -54,14 +49,20 @@ def test_it_opens_whole_and_gives_the_same_probabilities_and_score(saved):
     assert {key: record[key] for key in stored} == stored
     found = mapper.probabilities(**known["layers"])[:, ::3, ::3]
     np.testing.assert_allclose(found, np.load(saved / "probabilities.npy"), atol=1e-4)
-    assert rs_engine.evaluate(mapper, *data(saved), None)["pooled"]["iou"] == pytest.approx(known["iou"], abs=1e-3)
+    scores = rs_engine.evaluate(mapper, Sources(**known["layers"]), LabelSources(**known["labels"]), None)
+    assert scores["pooled"]["iou"] == pytest.approx(known["iou"], abs=1e-3)
 
 
-def test_a_stopped_run_continues(app, saved, tmp_path):
-    run, (sources, labels) = shutil.copytree(saved / "stopped", tmp_path / "run"), data(saved)
-    before, recipe = history(run), RunFolder(run).record(app).recipe
-    target = sources if isinstance(recipe, rs_engine.AdaptingRecipe) else None
-    rs_engine.train(app, recipe, sources, labels, run, target=target, **FP32)
+def test_a_stopped_run_continues_though_the_preset_is_no_longer_its_recipe(app, saved, tmp_path, monkeypatch):
+    run, known = shutil.copytree(saved / "stopped", tmp_path / "run"), read(saved / "known.json")
+    before = history(run)
+    flags = {**known["layers"], **known["labels"], **FP32, "preset": "small", "out": run}
+    flags |= {"target": flags["optical"]} if isinstance(app.small, rs_engine.AdaptingRecipe) else {}
+    command = ["train", *(str(word) for flag, value in flags.items() for word in (f"--{flag}", *np.ravel(value)))]
+    monkeypatch.setattr("rs_engine.commands.train.version", lambda _: "99.0.0")
+    with pytest.raises(SystemExit, match="holds another run, with --seed 0 and not 1"):
+        rs_engine.run_command(app, [*command, "--seed", "1"])
+    rs_engine.run_command(app, command)
     *earlier, last = history(run)
     assert [{key: row[key] for key in before[0]} for row in earlier] == before
     assert last["step"] == history(saved / "finished")[-1]["step"]

@@ -17,7 +17,7 @@ from rs_engine.app import FULL, App
 from rs_engine.commands import COMMANDS
 from rs_engine.commands.base import Command
 from rs_engine.commands.study import TargetScoreFlags, tables
-from rs_engine.commands.train import TargetFlags
+from rs_engine.commands.train import TargetFlags, default_folder, outdated_recipe
 from rs_engine.recipe import AdaptingRecipe
 from rs_io import InputError, Sources
 
@@ -60,6 +60,7 @@ def _parse(app: App, arguments: list[str]) -> Any:
     first.add_argument("--preset")
     first.add_argument("--variant", default=FULL)
     first.add_argument("--init", type=Path)
+    first.add_argument("--out", type=Path, nargs="?")
     choice = first.parse_known_args(arguments)[0]
     data_flags = {"--optical", "--sar", "--height", "--dsm", "--labels", "--dataset", "--target", "--init", "--help"}
     is_demo = not data_flags & given.keys() and "-h" not in arguments
@@ -69,6 +70,8 @@ def _parse(app: App, arguments: list[str]) -> Any:
         from rs_engine.run import RunFolder
 
         changes = asdict(RunFolder(choice.init).record(app).recipe) | dict(app.all_variants.get(choice.variant, {}))
+    if arguments[:1] == ["train"] and (stored := outdated_recipe(app, choice.out or default_folder(app, is_demo))):
+        changes = asdict(stored) | dict(app.all_variants.get(choice.variant, {}))
     if given.keys() & {"--steps", "--minutes", "--epochs"}:
         changes |= {"steps": None, "minutes": None}
     recipe = app.recipe(preset, choice.variant, **changes)

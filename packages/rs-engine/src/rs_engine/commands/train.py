@@ -1,9 +1,11 @@
 """`train`."""
 
+import json
 import logging
 import math
 import time
 from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,6 +15,7 @@ import rs_engine
 import rs_io
 from rs_engine.app import FULL, App
 from rs_engine.commands.base import Command, log_report, overridden, tune_process
+from rs_engine.outputs import RECORD
 from rs_engine.recipe import Recipe
 from rs_io import InputError, LabelSources, Sources, SplitRule
 
@@ -83,7 +86,7 @@ class Train(Command):
     def execute(self, app: App) -> None:
         shared: dict[str, Any] = {"device": self.device, "precision": self.precision, "started": time.monotonic()}
         shared["tensorboard"] = self.tensorboard
-        out = self.out or Path("runs") / (f"{app.name}-demo" if self.is_demo else app.name)
+        out = self.out or default_folder(app, self.is_demo)
         tune_process()
         if self.is_demo:
             from rs_engine.demo import run_demo
@@ -98,3 +101,23 @@ class Train(Command):
             if target:
                 log.info("Target    %s", out / "style.png")
         log_report(out)
+
+
+def default_folder(app: App, is_demo: bool) -> Path:
+    return Path("runs") / (f"{app.name}-demo" if is_demo else app.name)
+
+
+def outdated_recipe(app: App, out: Path) -> Recipe | None:
+    """The recipe of a run in `out` that another release of the app began, when its presets may have been others."""
+    try:
+        made_by = json.loads((out / RECORD).read_bytes())["versions"][app.name]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None  # A new run; or a damaged one or another app's, which training refuses.
+    if made_by == version(app.name):
+        return None
+    tune_process()
+    from rs_engine.run import RunFolder
+
+    recipe = RunFolder(out).record(app).recipe
+    log.warning("%s was begun by %s %s, and keeps its own recipe in place of the preset", out, app.name, made_by)
+    return recipe
