@@ -40,7 +40,7 @@ def check_member(
 
 def check_workspace(clean: Environment, wheels: dict[str, Path], lowest: bool, options: Sequence[str]) -> None:
     clean.clear()
-    clean.install(*_requirements(list(MEMBERS.values()), wheels, lowest), "--extra", "onnx")
+    clean.install(*_requirements(list(MEMBERS.values()), wheels, lowest), "--extra=onnx", "--extra=backbones")
     clean.install("--group", f"{ROOT / 'pyproject.toml'}:test")
     clean.run(*_PYTEST, ROOT / "tests", *options)
 

@@ -143,6 +143,8 @@ def train(
 
 
 def _check_job(app: App, recipe: Recipe, target: Sources | None, team: Team) -> None:
+    if any(other != recipe for other in team.gather(recipe)):
+        raise InputError("the processes have different recipes: give every machine the same flags and release")
     if recipe.batch % team.size:
         raise InputError(f"--batch is {recipe.batch}, which {team.size} processes cannot share: give a multiple")
     if not isinstance(recipe, AdaptingRecipe):
