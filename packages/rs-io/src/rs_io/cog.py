@@ -15,7 +15,9 @@ from rs_io.grid import Grid
 from rs_io.output import atomic_path, check_outputs
 
 _SIGNATURE = {"TIFFTAG_SOFTWARE": "rs-io"}
-_CACHE_BYTES = 32 * 2**20
+_CACHE_BYTES, _LARGEST_CACHE_BYTES = 32 * 2**20, 512 * 2**20
+# GDAL makes overviews band by band. Unless this many tiles of every band stay cached, it decodes them for each band.
+_TILE, _CACHED_TILES = 512, 16
 
 
 def check_writable(outputs: Sequence[Path], inputs: Sequence[str]) -> None:
@@ -45,7 +47,9 @@ def cog_writer(
     """
     draft = path.with_name(f".{path.stem}.draft.tif")
     place = {} if grid.transform.is_identity else {"transform": grid.transform, "crs": grid.crs}
-    layout = {"tiled": True, "blockxsize": 512, "blockysize": 512, "compress": "zstd", "zstd_level": 1}
+    layout = {"tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "compress": "zstd", "zstd_level": 1}
+    tile_bytes = _TILE**2 * len(band_names) * np.dtype(dtype).itemsize
+    cache_bytes = max(cache_bytes, min(_CACHED_TILES * tile_bytes, _LARGEST_CACHE_BYTES))
     try:
         with atomic_path(path) as partial, small_block_cache(cache_bytes):
             file = rasterio.open(
