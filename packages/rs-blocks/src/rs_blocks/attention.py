@@ -22,8 +22,9 @@ def spatial_mean(x: Tensor) -> Tensor:
 def channel_mean_and_max(x: Tensor) -> Tensor:
     """Each pixel's mean and maximum over the channels, (B, C, H, W) to (B, 2, H, W)."""
     pixels = x.permute(0, 2, 3, 1)  # so that the gradient of the maximum comes back channels-last
-    statistics = [_mean(pixels, (3,), x.shape[1]), pixels.max(3, keepdim=True).values]
-    return torch.cat(statistics, 3).permute(0, 3, 1, 2)
+    # `amax` is several times faster, but its gradient slower still, since it keeps no indices.
+    peak = pixels.max(3, keepdim=True).values if torch.is_grad_enabled() else pixels.amax(3, keepdim=True)
+    return torch.cat([_mean(pixels, (3,), x.shape[1]), peak], 3).permute(0, 3, 1, 2)
 
 
 def bottleneck_mlp(channels: int, *, reduction: int, activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:

@@ -1,8 +1,10 @@
 """The convolution, group norm and SiLU unit that ACBDT is made of."""
 
-from torch import nn
+from torch import Tensor, nn
 
 from rs_blocks.norm import group_norm
+from rs_blocks.ops.fused_norm import fused_norm
+from rs_blocks.ops.winograd import convolve
 
 
 class ConvNormSiLU(nn.Sequential):
@@ -14,3 +16,8 @@ class ConvNormSiLU(nn.Sequential):
             group_norm(out_channels),
             nn.SiLU(),
         )
+
+    def forward(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
+        """`plus` is added to the result, in the same pass."""
+        conv, norm, activation = self
+        return fused_norm(convolve(x, conv), norm, after=activation, plus=plus)

@@ -1,6 +1,9 @@
 """The convolution, batch norm and ReLU unit that the two height models are made of."""
 
-from torch import nn
+from torch import Tensor, nn
+
+from rs_blocks.ops.fused_norm import fused_norm
+from rs_blocks.ops.winograd import convolve
 
 
 class ConvBNReLU(nn.Sequential):
@@ -12,3 +15,10 @@ class ConvBNReLU(nn.Sequential):
             nn.BatchNorm2d(out_channels),
             nn.ReLU(inplace=True),
         )
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, norm, activation, *appended = self
+        x = fused_norm(convolve(x, conv), norm, after=activation)
+        for module in appended:
+            x = module(x)
+        return x

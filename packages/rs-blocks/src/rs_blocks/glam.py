@@ -7,6 +7,8 @@ from rs_blocks.attention import ChannelAttention
 from rs_blocks.bdla import BDLA
 from rs_blocks.film import FiLM
 from rs_blocks.norm import group_norm
+from rs_blocks.ops.fused_norm import fused_norm
+from rs_blocks.ops.winograd import convolve
 from rs_blocks.resize import resize_like
 
 
@@ -47,5 +49,6 @@ class GLAM(nn.Module):
         aligned = deep if self.bdla is None else self.bdla(shallow, deep)
         if self.film is not None:
             aligned = self.film(aligned, shallow)
-        fused = self.fuse(torch.cat([shallow, aligned], 1))
+        conv, norm, activation = self.fuse
+        fused = fused_norm(convolve(torch.cat([shallow, aligned], 1), conv), norm, after=activation)
         return fused if self.attention is None else self.attention(fused) + deep

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rs_blocks.conv_bn import ConvBNReLU
 from rs_blocks.ops import cross_scan
 
 
@@ -33,9 +34,7 @@ class GLMB(nn.Module):
         if channels < 1 or states < 1:
             raise ValueError(f"channels and states must be at least 1, got channels={channels} and states={states}.")
         self.channels = channels
-        self.local_branch = nn.Sequential(
-            nn.Conv2d(channels, channels, 3, padding=1, bias=False), nn.BatchNorm2d(channels), nn.ReLU(inplace=True)
-        )
+        self.local_branch = ConvBNReLU(channels, channels)
         self.global_branch = CrossScanMamba(channels, states=states) if scan else nn.Identity()
         self.gate = nn.Conv2d(2 * channels, channels, 1) if gate else None
 

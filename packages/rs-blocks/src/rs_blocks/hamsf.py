@@ -7,6 +7,7 @@ from torch.nn.functional import silu
 from rs_blocks.attention import ChannelAttention, SpatialAttention
 from rs_blocks.conv import ConvNormSiLU
 from rs_blocks.norm import group_norm
+from rs_blocks.ops.fused_norm import fused_norm
 from rs_blocks.time_embedding import TimeShift
 
 _DILATIONS = (1, 2, 4, 6)
@@ -36,4 +37,5 @@ class HAMSF(nn.Module):
     def forward(self, x: Tensor, time: Tensor | None = None) -> Tensor:
         context = torch.cat([branch(x) for branch in self.branches], dim=1)
         attended = self.spatial_attention(self.channel_attention(context))
-        return silu(self.shift(self.project(attended), time)) + x
+        conv, norm = self.project
+        return silu(fused_norm(conv(attended), norm, plus=self.shift.offset(time))) + x

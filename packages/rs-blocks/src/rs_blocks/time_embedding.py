@@ -33,8 +33,12 @@ class TimeShift(nn.Module):
         self.project = nn.Linear(time_channels, channels) if time_channels else None
 
     def forward(self, x: Tensor, time: Tensor | None = None) -> Tensor:
+        return x if (offset := self.offset(time)) is None else x + offset
+
+    def offset(self, time: Tensor | None) -> Tensor | None:
+        """W·e_t alone, as (B, C, 1, 1), for a caller that adds it in a pass of its own."""
         if time is None:
-            return x
+            return None
         if self.project is None:
             raise ValueError(f"got a time embedding {tuple(time.shape)}, but the block was built with time_channels=0")
-        return x + self.project(time)[:, :, None, None]
+        return self.project(time)[:, :, None, None]

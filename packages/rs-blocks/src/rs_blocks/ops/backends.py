@@ -51,6 +51,13 @@ def is_exporting_onnx() -> bool:
     return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
 
 
+def is_eager_on_cpu(x: Tensor) -> bool:
+    """Whether x is a channels-last map on the CPU, and no compiler or tracer, blind to bare kernels, looks on."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not Tensor:
+        return False
+    return x.is_cpu and x.ndim == 4 and x.stride(1) == 1
+
+
 def _obstacle(backend: Backend, device_type: str) -> str | None:
     interpreted = backend == "triton" and os.environ.get("TRITON_INTERPRET") == "1"
     needed = "cuda" if backend == "triton" else "cpu"
