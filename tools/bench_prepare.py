@@ -54,7 +54,7 @@ def descriptors() -> None:
     fast, slow = seconds(*runs, warm_up=0)
     compare("Closed form", 1e3 * fast, "ms", "`numpy.linalg.eigh`", 1e3 * slow)
     for name, difference in zip(("H", "Alpha", "Pd"), abs(ours - theirs).max(axis=(1, 2)), strict=True):
-        figure(f"Largest difference in {name}", 1e6 * difference, "millionths")
+        figure(f"Largest difference in {name}", 1e6 * difference, "× 10⁻⁶")
 
 
 def write(path: Path, block: np.ndarray, side: int, metres: int) -> None:

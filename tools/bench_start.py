@@ -19,6 +19,7 @@ def main() -> None:
         help_seconds, chip_seconds = seconds(
             partial(run_process, *app(package), "train", "--help"),
             partial(run_process, *app(package), "predict", run, *flags),
+            warm_up=0,
         )
         figure(f"`{name} train --help`", help_seconds, "s", at_most=0.5)
         figure(f"`{name} predict`, beyond importing torch", chip_seconds - torch_seconds, "s", at_most=3)

@@ -18,7 +18,7 @@ from rs_engine.app import installed_app
 from rs_engine.run import RunFolder
 
 # The fastest of those tried on two cores.
-BATCH_PIXELS, WORKERS = 2**17, 1
+BATCH_PIXELS, WORKERS = 2**19, 0
 
 
 @torch.inference_mode()

@@ -4,6 +4,8 @@ import hashlib
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -90,23 +92,34 @@ def align(imagery: Imagery, labels: Labels | None, folder: Path) -> list[Aligned
     dtypes, pixels = _dtypes(imagery), _pixels(imagery)
     stores = {name: _store(folder, (pixels, len(bands)), dtypes[name]) for name, bands in imagery.bands.items()}
     marks = _store(folder, (2, pixels), np.dtype("uint8"))
-    aligned, start = [], 0
+    aligned, start, reads = [], 0, _read_ahead(imagery.scenes)
     for number, scene in enumerate(imagery.scenes):
         span = slice(start, start := start + scene.grid.width * scene.grid.height)
         layers = {name: store[span].reshape(*scene.grid.shape, -1) for name, store in stores.items()}
         indexes, parts = (row[span].reshape(scene.grid.shape) for row in marks)
         digest = hashlib.sha256()
         for window in tiles(scene.grid.whole, CHUNK):
-            values = scene.read(window)
+            values = next(reads)
             chunk = labels.read(number, scene.grid.window(window)) if labels else np.uint8(IGNORE)
             indexes[window.toslices()] = chunk = np.where(has_data(values), chunk, np.uint8(IGNORE))
             parts[window.toslices()] = Part.TRAIN
             digest.update(chunk.tobytes())
             for name, layer in values.items():
                 layers[name][window.toslices()] = layer.transpose(1, 2, 0)
-                digest.update(layer.tobytes())
+                digest.update(np.ascontiguousarray(layer).data)
         aligned.append(AlignedScene(scene, layers, indexes, parts, digest.hexdigest()))
     return aligned
+
+
+def _read_ahead(scenes: Sequence[Scene]) -> Iterator[dict[str, np.ndarray]]:
+    """The layers of each chunk. A thread decodes and warps the next while the caller labels and stores this one."""
+    with ThreadPoolExecutor(1) as reader:
+        reads = (reader.submit(scene.read, window) for scene in scenes for window in tiles(scene.grid.whole, CHUNK))
+        current = next(reads)
+        for following in reads:
+            yield current.result()
+            current = following
+    yield current.result()
 
 
 def _planes(stored: np.ndarray) -> np.ndarray:
