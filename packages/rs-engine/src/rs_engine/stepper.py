@@ -26,6 +26,8 @@ class Stepper:
 
     def begin(self, stage: int, optimizer_states: list[dict[str, Any]] | None = None) -> None:
         self._stage, self._optimizers = stage, self._stages[stage].begin()
+        # Once for the stage: three walks through the modules are 4% of a small network's step.
+        self._parameters = [*self.task.train().parameters()]
         # Anew for each stage, because DDP notes which parameters are frozen when it wraps them.
         self._forward = self.team.fabric.setup_module(self.task)
         device = self.team.hardware.device
@@ -57,8 +59,8 @@ class Stepper:
     def _find_gradients(self, batches: list[Batch]) -> tuple[list[str], Tensor]:
         """The losses' names, and their values followed by the gradients' norm."""
         fabric, found = self.team.fabric, []
-        self.task.train()
-        self.task.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         for batch in batches:
             with fabric.no_backward_sync(self._forward, enabled=self.team.size > 1 and batch is not batches[-1]):
                 with self.team.hardware.autocast():
@@ -66,5 +68,7 @@ class Stepper:
                 fabric.backward(losses["loss"] / len(batches))
             found.append(torch.stack([loss.detach().float() for loss in losses.values()]))
         averaged: Any = fabric.all_reduce(torch.stack(found).mean(dim=0))
-        norm = torch.nn.utils.clip_grad_norm_(self.task.parameters(), self._recipe.clip or math.inf)
+        norm = torch.nn.utils.get_total_norm([it.grad for it in self._parameters if it.grad is not None])
+        if self._recipe.clip:
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, self._recipe.clip, norm)
         return list(losses), torch.cat([averaged, norm[None]])
