@@ -1,6 +1,6 @@
 """The peer of `predict`: a building run mapped by the loop that a torchgeo user would write.
 
-    python tools/torchgeo_loop.py RUN IMAGE MAP [--bf16]
+    python tools/torchgeo_loop.py RUN IMAGE MAP --batch-size N [--bf16]
 
 It has the run's weights, window and stride, and averages the overlaps. The whole map is held in memory.
 """
@@ -17,12 +17,9 @@ from torchgeo.samplers import GridGeoSampler
 from rs_engine.app import installed_app
 from rs_engine.run import RunFolder
 
-# The fastest of those tried on two cores.
-BATCH_PIXELS, WORKERS = 2**19, 0
-
 
 @torch.inference_mode()
-def map_scene(run: Path, image: Path, out: Path, *, bf16: bool = False) -> None:
+def map_scene(run: Path, image: Path, out: Path, *, batch_size: int, bf16: bool = False) -> None:
     folder, device = RunFolder(run), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     app = installed_app(folder.app_name())
     record = folder.record(app)
@@ -35,8 +32,8 @@ def map_scene(run: Path, image: Path, out: Path, *, bf16: bool = False) -> None:
 
     dataset = RasterDataset([image])
     sampler = GridGeoSampler(dataset, size, record.recipe.stride or size * 3 // 4)
-    batch_size = max(1, BATCH_PIXELS // size**2)
-    loader = DataLoader(dataset, batch_size, sampler=sampler, collate_fn=stack_samples, num_workers=WORKERS)
+    # On two cores, the loader is faster without worker processes.
+    loader = DataLoader(dataset, batch_size, sampler=sampler, collate_fn=stack_samples)
     with rasterio.open(image) as file:
         profile, shape = file.profile, file.shape
     # The sampler's last windows reach past the top and the right edge.
@@ -59,5 +56,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("run", "image", "out"):
         parser.add_argument(name, type=Path)
+    parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--bf16", action="store_true", help="channels-last under autocast")
     map_scene(**vars(parser.parse_args()))
