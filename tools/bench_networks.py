@@ -7,21 +7,35 @@ allow TF32 in convolutions. The two other peers take minutes to build, so they r
 """
 
 import argparse
-import copy
 import functools
 import gc
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import torch
-from network_cases import NETWORKS, channels_first, loaded, plain_step, product_step, reference_ops
+from network_cases import (
+    HAS_MAMBAPY,
+    NETWORKS,
+    channels_first,
+    loaded,
+    plain_eager,
+    plain_model,
+    plain_step,
+    product_step,
+    reference_ops,
+)
 from timing import compare, figure, heading, peak_megabytes, seconds
 
+from rs_engine import evaluate, load
 from rs_engine.cost import multiply_adds
 from rs_engine.export import export_onnx
 from rs_engine.hardware import Hardware, keep_freed_memory
-from rs_engine.windows import _BATCH_PIXELS
+from rs_engine.lanes import map_in_lanes
+from rs_engine.windows import Predictor
+from rs_io import IGNORE, LabelSources, Sources
 
 INFERENCE_TARGET = {"cpu": 4, "cuda": 3}
 TRAINING_TARGET = {"cpu": 2.5, "cuda": 2}
@@ -65,19 +79,26 @@ PEERS = {"compile": ("torch.compile", compiled), "onnx": ("ONNX Runtime", onnx_r
 
 
 def inference(name, hardware, peers, peak):
-    """On one window of half the paper's side, and on a batch of its windows as `predict` makes them."""
+    """On one window of half the paper's side, and on its windows as `predict` runs a scene's: the time of a batch."""
     network, kind = NETWORKS[name], hardware.device.type
     with tempfile.TemporaryDirectory() as folder:
         mapper = loaded(network, Path(folder), hardware.device)
-    product = torch.inference_mode()(hardware.autocast()(mapper.predictor.network.__call__))
-    plain = copy.deepcopy(mapper.model).to(memory_format=torch.contiguous_format).requires_grad_(False)
-    patch = mapper.record.recipe.patch
-    for count, side in (1, patch // 2), (max(1, _BATCH_PIXELS[kind] // patch**2), patch):
+    fast, plain, patch = mapper.predictor.network, plain_model(mapper), mapper.record.recipe.patch
+
+    @torch.inference_mode()
+    def predict(layers):
+        with hardware.autocast():
+            return fast(**layers)
+
+    at_once = torch.get_num_threads() if kind == "cpu" else 1
+    for count, side, batches in (1, patch // 2, 1), (mapper.predictor.batch_size, patch, at_once):
         case, layers = f"{name}, {count} × {side}²", network.layers(count, side, hardware.device)
-        others = {"plain": functools.partial(reference_ops()(plain.__call__), **channels_first(layers))}
+        others = {"plain": functools.partial(plain_eager()(plain.__call__), **channels_first(layers))}
         for title, build in (PEERS[peer] for peer in peers if side == patch):
             others[title] = build(mapper, plain, channels_first(layers))
-        ours, *theirs = seconds(functools.partial(product, **layers), *others.values(), least=1, warm_up=WARM_UP[kind])
+        scene = functools.partial(_in_lanes, predict, [layers] * batches)
+        whole, *theirs = seconds(scene, *others.values(), least=2, warm_up=WARM_UP[kind])
+        ours = whole / batches
         share = 100 * 2 * count * multiply_adds(plain, network.channels, side) / ours / peak
         # On a CPU either figure meets the target, as bf16's peak can be under four times the speed of float32.
         by_peak = kind == "cpu" and theirs[0] / ours < INFERENCE_TARGET[kind]
@@ -85,6 +106,30 @@ def inference(name, hardware, peers, peak):
         for title, time, target in zip(others, theirs, targets, strict=False):
             compare(case, 1e3 * ours, "ms", title, 1e3 * time, at_least=target)
         figure(f"{case}, share of the peak", share, "%", at_least=PEAK_SHARE_TARGET if by_peak else None)
+
+
+def _in_lanes(predict, batches):
+    return list(map_in_lanes(predict, batches))
+
+
+def agreement(run, optical, labels, device):
+    """A trained run's map by the default path, beside that of the plain network."""
+    sources, fast, plain = (
+        Sources(optical=optical),
+        load(run, device=device),
+        load(run, device=device, precision="fp32"),
+    )
+    model = plain_model(plain)
+
+    def mapped(mapper):
+        codes = [mapper.codes(it.read(it.grid)).ravel() for it in mapper.surfaces(mapper.open(sources))]
+        return np.concatenate(codes), 100 * evaluate(mapper, sources, LabelSources(labels=labels))["pooled"]["iou"]
+
+    ours, our_iou = mapped(fast)
+    with plain_eager(), mock.patch.object(Predictor, "network", staticmethod(lambda **it: model(**channels_first(it)))):
+        theirs, their_iou = mapped(plain)
+    figure(f"{fast.app.name}, pixels that differ", 100 * np.mean((ours != theirs)[theirs != IGNORE]), "%", at_most=0.5)
+    figure(f"{fast.app.name}, change of the IoU of {their_iou:.2f}", abs(our_iou - their_iou), "", at_most=0.1)
 
 
 def training(name, hardware):
@@ -120,14 +165,23 @@ def _warmed(make, network, recipe, hardware):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--parts", nargs="+", choices=["inference", "training"], default=["inference", "training"])
+    parser.add_argument("--parts", nargs="*", choices=["inference", "training"], default=["inference", "training"])
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="alone, it leaves both out")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument(
+        "--agreement",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("RUN", "OPTICAL", "LABELS"),
+        help="also compare a trained run's map with the plain network's",
+    )
     options = parser.parse_args()
     keep_freed_memory()
     hardware = Hardware.choose(options.device)
     on_gpu = hardware.device.type == "cuda"
     machine = f"{hardware}, {torch.cuda.get_device_name() if on_gpu else f'{torch.get_num_threads()} threads'}"
+    machine += f"; the plain scan is {'that of mambapy' if HAS_MAMBAPY else 'the reference'}"
     if "inference" in options.parts:
         heading(f"Inference on {machine}")
         figure("convolution peak", (peak := convolution_peak(hardware)) / 1e9, "GFLOP/s")
@@ -138,6 +192,10 @@ def main():
         heading(f"Training step on {machine}")
         for name in options.networks:
             training(name, hardware)
+    if options.agreement:
+        heading(f"Maps beside those of the plain network, on {machine}")
+        for run, optical, labels in options.agreement:
+            agreement(run, optical, labels, options.device)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,28 @@
 """The four paper-size networks as the product runs them, and in the plain form that they are compared with."""
 
 import contextlib
+import copy
+import importlib.util
 import itertools
+import json
 import pkgutil
 from dataclasses import asdict
 from typing import NamedTuple
 from unittest import mock
 
 import torch
+from torch.nn.functional import softplus
 
 from rs_blocks.ops import backends
 from rs_engine import Batch, load
 from rs_engine.preparation import LayerScaling, Preparation
-from rs_engine.run import METRICS, RECORD, Record, RunFolder, logit_count, save_json
+from rs_engine.run import METRICS, RECORD, Record, RunFolder, logit_count
 from rs_engine.stepper import Stepper
 from rs_engine.team import Team
 from rs_io import BUILDING_CLASSES, LabelClass
 
+HAS_MAMBAPY = importlib.util.find_spec("mambapy") is not None
+_SCANS = importlib.import_module("rs_blocks.ops.cross_scan.reference")
 _LAND_COVER = tuple(LabelClass(code, str(code), (0, 0, 0), str(code)) for code in range(6))
 
 
@@ -58,8 +64,29 @@ def reference_ops():
         yield
 
 
+@contextlib.contextmanager
+def plain_eager():
+    """The references, but for the scan: in eager mode mambapy's is twice as fast, so it runs where installed."""
+    with (
+        reference_ops(),
+        mock.patch.object(_SCANS, "selective_scan", _mambapy if HAS_MAMBAPY else _SCANS.selective_scan),
+    ):
+        yield
+
+
+def _mambapy(u, delta, A, B, C, D, z, delta_bias, delta_softplus):
+    from mambapy.mamba import MambaBlock
+
+    u, delta, B, C = (x.mT.contiguous() for x in (u, delta, B, C))
+    return MambaBlock.selective_scan(None, u, softplus(delta + delta_bias), A, B, C, D).mT, None
+
+
 def channels_first(layers):
     return {name: layer.contiguous() for name, layer in layers.items()}
+
+
+def plain_model(mapper):
+    return copy.deepcopy(mapper.model).to(memory_format=torch.contiguous_format).requires_grad_(False)
 
 
 def loaded(network, folder, device):
@@ -79,8 +106,8 @@ def loaded(network, folder, device):
         synthetic=True,
         **unused,
     )
-    save_json(folder / RECORD, asdict(record))
-    save_json(folder / METRICS, {})
+    (folder / RECORD).write_text(json.dumps(asdict(record)))
+    (folder / METRICS).touch()
     run.save_weights(network.task(app.paper).model.state_dict())
     return load(folder, device=str(device))
 
@@ -110,7 +137,7 @@ def plain_step(network, recipe, hardware):
     optimizers, steps = task.stages()[-1].begin(), itertools.count()
     task.train()
 
-    @reference_ops()
+    @plain_eager()
     def step():
         task.zero_grad()
         task(batch)["loss"].backward()
