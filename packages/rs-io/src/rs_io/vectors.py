@@ -64,7 +64,8 @@ def burn(polygons: np.ndarray, shape: tuple[int, int], *, all_touched: bool = Fa
         return np.zeros(shape, np.uint8)
     # Slicing one coordinate list is several times faster than each polygon's own __geo_interface__.
     _, points, (rings, parts) = shapely.to_ragged_array(shapely.get_parts(polygons))
-    points, rings = points.tolist(), rings.tolist()
+    # Tuples, because the garbage collector soon stops watching them; a list for each vertex keeps it busy.
+    points, rings = list(zip(*points.T.tolist(), strict=True)), rings.tolist()
     shapes = [
         {"type": "Polygon", "coordinates": [points[rings[ring] : rings[ring + 1]] for ring in range(first, last)]}
         for first, last in zip(parts[:-1].tolist(), parts[1:].tolist(), strict=True)

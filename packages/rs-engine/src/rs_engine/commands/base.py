@@ -73,8 +73,8 @@ class OnRun(Command):
 
     def mapper(self) -> "rs_engine.Mapper":
         flags = "device", "precision", "threshold", "stride", "tta", "batch", "chunk", "any_scale"
+        tune_process()
         with _without_garbage_collection():
-            tune_process()
             return rs_engine.load(self.run, **{flag: getattr(self, flag) for flag in flags})
 
     def test_tiles(self, mapper: "rs_engine.Mapper", *, labelled: bool) -> tuple[Sources, LabelSources, SplitRule]:
@@ -93,7 +93,8 @@ def tune_process() -> None:
     # Read when torch loads. With the default, idle threads spin so long that sharing the cores with another
     # program slows training many times over.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    from rs_engine.hardware import keep_freed_memory
+    with _without_garbage_collection():
+        from rs_engine.hardware import keep_freed_memory
 
     keep_freed_memory()
 
