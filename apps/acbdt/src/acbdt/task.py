@@ -25,6 +25,7 @@ class Distillation(Task):
     """The teacher learns from the labels; the bridge and the student from the labels and the teacher (eq. 34)."""
 
     model: ACBDT
+    recipe: ACBDTRecipe
     replayable = True
 
     def __init__(self, recipe: ACBDTRecipe, channels: Mapping[str, int], logits: int) -> None:
@@ -35,7 +36,6 @@ class Distillation(Task):
             raise ValueError(f"--time-channels is {recipe.time_channels}: give an even number")
         if not recipe.boundary_sigma:
             raise ValueError("--boundary-sigma is 0: give a number above 0")
-        self.recipe = recipe
         self.model = ACBDT(
             optical_channels=channels.get("optical", 0),
             sar_channels=channels.get("sar", 0),

@@ -17,11 +17,11 @@ class Footprints(Task):
     """Binary cross-entropy plus Dice, under one cosine."""
 
     model: ACMPSPNet
+    recipe: ACMRecipe
     replayable = True
 
     def __init__(self, recipe: ACMRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)
-        self.recipe = recipe
         self.model = ACMPSPNet(
             optical_channels=channels.get("optical", 0),
             height_channels=channels.get("height", 0),

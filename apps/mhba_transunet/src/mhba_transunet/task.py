@@ -17,6 +17,7 @@ class LandCover(Task):
     """Equation 33 on every head; first with the encoders frozen, then with three learning rates."""
 
     model: MHBATransUNet
+    recipe: MHBARecipe
     replayable = True
 
     def __init__(self, recipe: MHBARecipe, channels: Mapping[str, int], logits: int) -> None:
@@ -25,7 +26,6 @@ class LandCover(Task):
             raise ValueError(f"--frozen-share is {recipe.frozen_share}: give a number below 1")
         if recipe.contrast_samples < 2:
             raise ValueError(f"--contrast-samples is {recipe.contrast_samples}, but a pair takes 2")
-        self.recipe = recipe
         self.model = MHBATransUNet(
             optical_channels=channels.get("optical", 0),
             height_channels=channels.get("height", 0),

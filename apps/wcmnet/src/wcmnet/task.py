@@ -27,11 +27,11 @@ class Adaptation(Task):
     """The student learns. `model` is its teacher, a moving average of it, which labels the target and is kept."""
 
     model: WCMNet
+    recipe: WCMRecipe
     replayable = True
 
     def __init__(self, recipe: WCMRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)
-        self.recipe = recipe
         self.student = WCMNet(
             optical_channels=channels["optical"],
             backbone=recipe.backbone,

@@ -59,7 +59,6 @@ class Baseline(Task):
         super().__init__(recipe)
         if recipe.batch < 2:
             raise ValueError("a baseline's batch norm needs two patches: give --batch 2 or more")
-        self.recipe = recipe
         backbone = recipe.backbone if isinstance(recipe, PretrainedRecipe) else "resnet18"
         self.model = StackedNetwork(str(recipe.baseline), backbone, sum(channels.values()), logits)
         self.dice = smp.losses.DiceLoss("binary" if logits == 1 else "multiclass", ignore_index=IGNORE)

@@ -51,7 +51,7 @@ class Task(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self._recipe = recipe
+        self.recipe = recipe
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The scalar to minimise as "loss", and any of its parts that the history should show."""
@@ -77,16 +77,16 @@ class Task(nn.Module):
     @property
     def is_pretrained(self) -> bool:
         """Random encoders have nothing to protect by a lower rate or by freezing."""
-        return isinstance(self._recipe, PretrainedRecipe) and self._recipe.weights != "none"
+        return isinstance(self.recipe, PretrainedRecipe) and self.recipe.weights != "none"
 
     @property
     def backbone_rate(self) -> float:
         """The encoder's learning rate, relative to the recipe's."""
-        return getattr(self._recipe, "backbone_rate", 1.0) if self.is_pretrained else 1.0
+        return getattr(self.recipe, "backbone_rate", 1.0) if self.is_pretrained else 1.0
 
     def load_pretrained(self) -> None:
         """Called once, when a run starts."""
-        weights = getattr(self._recipe, "weights", None)
+        weights = getattr(self.recipe, "weights", None)
         try:
             for backbone in self.backbones() if self.is_pretrained else ():
                 backbone.load_pretrained(None if weights == "imagenet" else weights)
@@ -97,11 +97,11 @@ class Task(nn.Module):
 
     def adamw(self, parameters: Iterable[Any]) -> torch.optim.Optimizer:
         """AdamW at the recipe's rate and decay, over parameters or parameter groups."""
-        recipe = self._recipe
+        recipe = self.recipe
         return torch.optim.AdamW(parameters, lr=recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
 
     def adamw_with_backbone(self, network: Any) -> torch.optim.Optimizer:
         """AdamW over a network whose `backbone` has a rate of its own."""
         rest = [parameter for name, parameter in network.named_parameters() if not name.startswith("backbone.")]
-        rate = self._recipe.learning_rate * self.backbone_rate
+        rate = self.recipe.learning_rate * self.backbone_rate
         return self.adamw([{"params": network.backbone.parameters(), "lr": rate}, {"params": rest}])
