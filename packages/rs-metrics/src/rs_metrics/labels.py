@@ -15,8 +15,10 @@ def checked_labels(labels: np.ndarray, *, classes: int, name: str) -> np.ndarray
         raise ValueError(f"{name} has dtype {labels.dtype}, but must hold integers; threshold or cast it first")
     narrow = labels.astype(np.uint8, copy=False)
     fits_a_byte = narrow is labels or (labels.min(initial=0) >= 0 and labels.max(initial=0) <= IGNORE)
-    # Adding one wraps IGNORE round to zero, so a single maximum checks every pixel.
-    if fits_a_byte and (narrow.max(initial=0) < classes or (narrow + 1).max() <= classes):
+    # As a signed byte IGNORE is −1, so labels up to 127 are checked without a copy. Adding one wraps it round to zero.
+    signed = narrow.view(np.int8)
+    are_small_labels = signed.min(initial=0) >= -1 and int(signed.max(initial=0)) < classes
+    if fits_a_byte and (are_small_labels or (narrow + 1).max() <= classes):
         return narrow
     stray = labels[(labels < 0) | ((labels >= classes) & (labels != IGNORE))][0]
     raise ValueError(f"{name} holds {stray}, but labels must be 0 to {classes - 1}, or {IGNORE} to ignore; recode it")
