@@ -13,7 +13,8 @@ import torch
 # Each lane holds a batch's activations, and needs the interpreter for about a tenth of its time.
 _MOST_LANES = 8
 
-_Batch, _Result = TypeVar("_Batch"), TypeVar("_Result")
+_Batch = TypeVar("_Batch")
+_Result = TypeVar("_Result")
 
 
 def map_in_lanes(work: Callable[[_Batch], _Result], batches: Sequence[_Batch]) -> Iterator[_Result]:
