@@ -22,8 +22,9 @@ MAX_UPDATES = 2**27
 DTYPES = [torch.float32, torch.bfloat16] if torch.cpu._is_avx512_bf16_supported() else [torch.float32]
 
 
-def milliseconds(*runs, least=0.5):
-    return [1e3 * taken for taken in seconds(*runs, least=least)]
+def milliseconds(*runs, least=0.25):
+    """One after the other, not in turns: a peer's gigabytes would empty the caches before each of our calls."""
+    return [1e3 * seconds(run, least=least)[0] for run in runs]
 
 
 def busy_cores(run):
@@ -87,9 +88,9 @@ def _time_block(block, inputs, dtype):
             return block(*tensors)
 
     run = with_backward(forward, inputs, parameters=list(block.to(memory_format=torch.channels_last).parameters()))
-    ours = milliseconds(run)
+    ours = milliseconds(run, least=0.5)
     with mock.patch.object(backends, "_obstacle", return_value="the benchmark asks for plain PyTorch"):
-        return ours + milliseconds(run)
+        return ours + milliseconds(run, least=0.5)
 
 
 def blocks():
