@@ -40,8 +40,8 @@ from rs_io import IGNORE, LabelSources, Sources
 INFERENCE_TARGET = {"cpu": 4, "cuda": 3}
 TRAINING_TARGET = {"cpu": 2.5, "cuda": 2}
 PEAK_SHARE_TARGET = 75
-# A GPU's first calls tune kernels and capture graphs.
-WARM_UP = {"cpu": 1, "cuda": 5}
+# A CPU's first calls grow the heap, and a GPU's tune kernels and capture graphs.
+WARM_UP = {"cpu": 2, "cuda": 5}
 
 
 def convolution_peak(hardware):
@@ -133,16 +133,16 @@ def agreement(run, optical, labels, device):
 
 
 def training(name, hardware):
-    """On the paper's batch, or on a CPU a smaller one, and on the same at half the side."""
+    """On half as many patches as in the paper's batch, of half the side, and on that batch itself."""
     network, kind = NETWORKS[name], hardware.device.type
     paper = network.app.paper
-    count, largest = network.cpu_batch if kind == "cpu" else (paper.batch, paper.patch)
-    for side in largest // 2, largest:
+    for count, side in (paper.batch // 2, paper.patch // 2), (paper.batch, paper.patch):
         case, recipe = f"{name}, {count} × {side}²", replace(paper, batch=count, patch=side, accumulation=1)
         steps, memory = zip(
             *(_warmed(make, network, recipe, hardware) for make in (product_step, plain_step)), strict=True
         )
-        ours, plain = seconds(*steps, least=1, warm_up=0)
+        # A CPU takes many seconds over the paper's batch, so there one round may be all.
+        ours, plain = seconds(*steps, least=8 if kind == "cpu" else 1, rounds=1, warm_up=0)
         compare(case, 1e3 * ours, "ms", "plain", 1e3 * plain, at_least=TRAINING_TARGET[kind])
         compare(f"{case}, memory", memory[0], "MB", "plain", memory[1], at_least=1)
         del steps
@@ -154,7 +154,7 @@ def _warmed(make, network, recipe, hardware):
 
     def start():
         made.append(make(network, recipe, hardware))
-        for _ in range(1 + WARM_UP[hardware.device.type]):
+        for _ in range(WARM_UP[hardware.device.type]):
             made[0]()
 
     gc.collect()

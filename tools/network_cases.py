@@ -27,11 +27,8 @@ _LAND_COVER = tuple(LabelClass(code, str(code), (0, 0, 0), str(code)) for code i
 
 
 class Network(NamedTuple):
-    """`cpu_batch` is the largest (patches, side) to train on a CPU, where the paper's batch can take half a minute."""
-
     package: str
     channels: dict[str, int]
-    cpu_batch: tuple[int, int]
     classes: tuple[LabelClass, ...] = BUILDING_CLASSES
 
     @property
@@ -50,10 +47,10 @@ class Network(NamedTuple):
 
 
 NETWORKS = {
-    "acbdt": Network("acbdt", {"optical": 8, "sar": 7}, (2, 128)),
-    "acm-pspnet": Network("acm_pspnet", {"optical": 3, "height": 1}, (2, 128)),
-    "mhba-transunet": Network("mhba_transunet", {"optical": 3, "height": 3}, (2, 256), _LAND_COVER),
-    "wcmnet": Network("wcmnet", {"optical": 3}, (4, 128)),
+    "acbdt": Network("acbdt", {"optical": 8, "sar": 7}),
+    "acm-pspnet": Network("acm_pspnet", {"optical": 3, "height": 1}),
+    "mhba-transunet": Network("mhba_transunet", {"optical": 3, "height": 3}, _LAND_COVER),
+    "wcmnet": Network("wcmnet", {"optical": 3}),
 }
 
 

@@ -10,7 +10,7 @@ from rs_blocks.ops.winograd import convolve
 
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 0)
     monkeypatch.setattr(winograd, "_FEWEST_PIXELS", 1)
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
 

@@ -22,9 +22,8 @@ def for_inference(model: nn.Module, hardware: Hardware) -> nn.Module:
             if any(type(child) is nn.BatchNorm2d for child in module.children()):
                 _fuse(module, hardware)
                 continue
-            for name, child in module.named_children():
-                if _is_plain_convolution(child):
-                    setattr(module, name, _Convolution(child, hardware))
+            for child in filter(_is_plain_convolution, module.children()):
+                child.forward = _Convolution(child, hardware).forward  # type: ignore[method-assign]
             if hardware.bf16 and type(module) in (nn.Linear, nn.ConvTranspose2d):
                 for name, parameter in list(module.named_parameters()):
                     setattr(module, name, nn.Parameter(parameter.bfloat16(), requires_grad=False))
@@ -37,10 +36,14 @@ class LatestCopy:
     _made_from: tuple[Any, ...] = ()
 
     def of(self, model: nn.Module, hardware: Hardware) -> nn.Module:
-        source = model, hardware, [(id(it), it.is_inference() or it._version) for it in _tensors(model)]
+        source = model, hardware, [(it.data_ptr(), it.is_inference() or it._version) for it in _tensors(model)]
         if source != self._made_from:
             self._network, self._made_from = for_inference(model, hardware), source
         return self._network
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Packed weights can be neither pickled nor copied, so they are made anew."""
+        return LatestCopy, ()
 
 
 class _Convolution(nn.Module):

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from rs_blocks.ops.backends import choose_backend, is_eager_on_cpu
+from rs_blocks.ops.backends import choose_backend, cpu_threads, is_eager_on_cpu
 
-# Below these, transforming the maps or the weights takes longer than the products that it saves.
+# Below these, transforming the maps or the weights takes longer than the products that it saves. The channels are
+# for each thread, as more threads also pass the transformed tiles between their caches.
 _FEWEST_CHANNELS, _FEWEST_PIXELS = 64, 2048
 
 
@@ -31,7 +32,7 @@ def convolve(x: Tensor, conv: nn.Module) -> Tensor:
 def _pays(x: Tensor, conv: nn.Conv2d) -> bool:
     rate = conv.dilation[0]
     return (
-        min(conv.in_channels, conv.out_channels) >= _FEWEST_CHANNELS
+        min(conv.in_channels, conv.out_channels) >= _FEWEST_CHANNELS * cpu_threads()
         and x.shape[1] == conv.in_channels
         and x.numel() >= _FEWEST_PIXELS * conv.in_channels
         and (conv.kernel_size, conv.stride, conv.groups, conv.padding_mode) == ((3, 3), (1, 1), 1, "zeros")
