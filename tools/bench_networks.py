@@ -133,15 +133,16 @@ def agreement(run, optical, labels, device):
 
 
 def training(name, hardware):
-    """On half as many patches as in the paper's batch, of half the side, and on that batch itself."""
+    """On the paper's patches and on those of half the side. A CPU gets half the batch: plain ACBDT's takes 17 GB."""
     network, kind = NETWORKS[name], hardware.device.type
     paper = network.app.paper
-    for count, side in (paper.batch // 2, paper.patch // 2), (paper.batch, paper.patch):
+    count = paper.batch // 2 if kind == "cpu" else paper.batch
+    for side in paper.patch // 2, paper.patch:
         case, recipe = f"{name}, {count} × {side}²", replace(paper, batch=count, patch=side, accumulation=1)
         steps, memory = zip(
             *(_warmed(make, network, recipe, hardware) for make in (product_step, plain_step)), strict=True
         )
-        # A CPU takes many seconds over the paper's batch, so there one round may be all.
+        # A CPU takes many seconds over the paper's patches, so there one round may be all.
         ours, plain = seconds(*steps, least=8 if kind == "cpu" else 1, rounds=1, warm_up=0)
         compare(case, 1e3 * ours, "ms", "plain", 1e3 * plain, at_least=TRAINING_TARGET[kind])
         compare(f"{case}, memory", memory[0], "MB", "plain", memory[1], at_least=1)
