@@ -133,7 +133,7 @@ def agreement(run, optical, labels, device):
 
 
 def training(name, hardware):
-    """On the paper's patches and on those of half the side. A CPU gets half the batch: plain ACBDT's takes 17 GB."""
+    """On the paper's patches and on those of half the side. A CPU gets half the batch: ACBDT's takes over 17 GB."""
     network, kind = NETWORKS[name], hardware.device.type
     paper = network.app.paper
     count = paper.batch // 2 if kind == "cpu" else paper.batch

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 from torch import nn
@@ -78,3 +80,4 @@ def test_the_copy_is_kept_until_a_weight_changes():
     assert latest.of(model, FLOAT32) is first
     model.load_state_dict({name: 2 * tensor for name, tensor in model.state_dict().items()})
     assert error(model, latest.of(model, FLOAT32), FLOAT32, (1, 3, 9, 9)) < 1e-5
+    assert error(model, pickle.loads(pickle.dumps(latest)).of(model, FLOAT32), FLOAT32, (1, 3, 9, 9)) < 1e-5

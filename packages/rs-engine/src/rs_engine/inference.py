@@ -23,7 +23,7 @@ def for_inference(model: nn.Module, hardware: Hardware) -> nn.Module:
                 _fuse(module, hardware)
                 continue
             for child in filter(_is_plain_convolution, module.children()):
-                child.forward = _Convolution(child, hardware).forward  # type: ignore[method-assign]
+                child.forward = _Convolution(child, hardware).forward
             if hardware.bf16 and type(module) in (nn.Linear, nn.ConvTranspose2d):
                 for name, parameter in list(module.named_parameters()):
                     setattr(module, name, nn.Parameter(parameter.bfloat16(), requires_grad=False))
@@ -110,7 +110,7 @@ def _fuse(block: nn.Module, hardware: Hardware) -> None:
             for node in reversed(chain):
                 traced.graph.erase_node(node)
     traced.recompile()
-    block.forward = traced.forward  # type: ignore[method-assign]
+    block.forward = traced.forward
 
 
 def _sole_user(node: fx.Node) -> fx.Node | None:

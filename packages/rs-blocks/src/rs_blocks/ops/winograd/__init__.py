@@ -55,6 +55,7 @@ class _Winograd(torch.autograd.Function):
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         from rs_blocks.ops.winograd import cpu
 
+        x, weight = ctx.saved_tensors
         with torch.autocast("cpu", enabled=False):
-            gradients = cpu.convolve_backward(*ctx.saved_tensors, grad_out, ctx.dilation)
+            gradients = cpu.convolve_backward(x, weight, grad_out, ctx.dilation)
         return *gradients, grad_out.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None, None
