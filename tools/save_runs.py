@@ -22,7 +22,8 @@ from safetensors.torch import load_file
 
 import rs_engine
 from rs_engine.app import App, installed_app
-from rs_engine.run import PICTURE, REPORT, STYLE, WEIGHTS, RunFolder
+from rs_engine.outputs import PICTURE, REPORT, STYLE, WEIGHTS
+from rs_engine.run import RunFolder
 from rs_io import TOWN_CLASSES, LabelSources, Sources, write_town
 from rs_io.town import Town
 
@@ -35,7 +36,7 @@ TINY: dict[str, dict[str, Any]] = {
     "mhba-transunet": {**RESNET, "decoder_channels": (16, 8)},
     "wcmnet": {**RESNET, "widths": (16, 8), "enlargement": 1.0, "self_training_share": 0.4, "lean": 0.3},
 }
-FP32 = {"device": "cpu", "precision": "fp32"}
+FP32: dict[str, Any] = {"device": "cpu", "precision": "fp32"}
 LARGE, LEVELS = 1000, 7
 
 
@@ -69,7 +70,7 @@ def shapes(app: App, recipe: rs_engine.Recipe) -> dict[str, Any]:
 
 def save(app: App, town: Town) -> None:
     recipe, home = app.recipe("small", **SHORT, **TINY[app.name]), Path(app.name)
-    layers = {name: str(getattr(town, name)) for name in app.layers}
+    layers: Any = {name: str(getattr(town, name)) for name in app.layers}
     land_cover = {"labels": str(town.land_cover), "classes": TOWN_CLASSES}
     labels: Any = land_cover if app.land_cover else {"labels": str(town.footprints)}
     target = Sources(**layers) if isinstance(recipe, rs_engine.AdaptingRecipe) else None
