@@ -28,7 +28,7 @@ from rs_io import TOWN_CLASSES, LabelSources, Sources, write_town
 from rs_io.town import Town
 
 STEPS, LAST_STEPS = 60, 2
-SHORT = {"steps": STEPS, "validations": STEPS // LAST_STEPS, "patch": 32, "batch": 4, "select": "last"}
+SHORT: dict[str, Any] = {"steps": STEPS, "validations": STEPS // LAST_STEPS, "patch": 32, "batch": 4, "select": "last"}
 RESNET = {"stages": 1, "weights": "none"}
 TINY: dict[str, dict[str, Any]] = {
     "acbdt": {"widths": (16, 16, 16), "time_channels": 8},
