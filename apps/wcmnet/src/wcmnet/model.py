@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle
 
 from rs_blocks import GLMB, Backbone, ConvBNReLU, resize_like
+from wcmnet.snapping import snapped
 
 
 class Heads(NamedTuple):
@@ -27,6 +28,7 @@ class WCMNet(nn.Module):
         widths: the channels at each of its `stages` + 1 levels, coarse to fine. The last is the stem's, at stride 2.
         states: size of the scan's state.
         mamba, gate: GLMB's parts (Table 5). With both off there is no GLMB.
+        snapping: passes of `wcmnet.snapping.snapped` over the result. The paper has none.
 
     Example:
         >>> WCMNet(backbone="resnet18", stages=2, widths=(32, 16, 8))(torch.randn(1, 3, 45, 64)).shape
@@ -43,8 +45,10 @@ class WCMNet(nn.Module):
         states: int = 16,
         mamba: bool = True,
         gate: bool = True,
+        snapping: int = 0,
     ) -> None:
         super().__init__()
+        self.snapping = snapping
         self.backbone = Backbone(backbone, bands=optical_channels, stages=stages)
         if len(widths) != stages + 1 or min(widths) < 1:
             raise ValueError(f"widths is {list(widths)}; give {stages + 1} numbers above 0 for {stages} stages.")
@@ -63,9 +67,10 @@ class WCMNet(nn.Module):
 
     def forward(self, optical: Tensor) -> Tensor:
         """Building logits (B, 1, H, W) from standardised (B, C, H, W) imagery of any size."""
-        return self.heads(optical).logits
+        return snapped(self.heads(optical).logits, optical, self.snapping)
 
     def heads(self, optical: Tensor) -> Heads:
+        """What training needs. These logits are not snapped."""
         levels = self.backbone(optical)[::-1]
         bottleneck, *skips = (lateral(x) for lateral, x in zip(self.laterals, levels, strict=True))
         x = bottleneck

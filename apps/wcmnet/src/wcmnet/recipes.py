@@ -18,6 +18,8 @@ class WCMRecipe(AdaptingRecipe):
     """Use GLMB's scan."""
     gate: bool = True
     """Use GLMB's gate."""
+    snapping: int = 0
+    """Passes that move the outlines of maps and pseudo-labels onto the imagery's edges."""
     fixed_statistics: bool = False
     """Keep a pretrained encoder's batch-norm statistics."""
     edge_gain: float = 1.0
@@ -44,6 +46,8 @@ class WCMRecipe(AdaptingRecipe):
     """Stage II: the same in the last round."""
     lean: float = 1.0
     """Stage II: how far the confidence that a building needs is lowered, from 0 (not) to 1 (to one half)."""
+    lean_fade: float = 0.0
+    """Stage II: the share of --lean that is gone by the last round."""
     pasting: float = 0.0
     """Stage II: chance that a source patch's buildings are pasted into the student's view of a target patch."""
     pasted_margin: int = 4
@@ -62,7 +66,7 @@ class WCMRecipe(AdaptingRecipe):
         for name, low in ("confidence", 0.5), ("last_confidence", 0.5), ("self_training_share", 0), ("teacher_rate", 0):
             if not low <= (value := getattr(self, name)) < 1:
                 raise InputError(f"--{name.replace('_', '-')} is {value}: give a number from {low} to under 1")
-        for name in "lean", "aligned_share", "pasting", "decoys":
+        for name in "lean", "lean_fade", "aligned_share", "pasting", "decoys":
             if (value := getattr(self, name)) > 1:
                 raise InputError(f"--{name.replace('_', '-')} is {value}: give a number from 0 to 1")
 
@@ -100,6 +104,8 @@ SMALL = replace(
     recolour=0.4,
     self_training_share=0.6,
     lean=0.8,
+    lean_fade=0.6,
+    snapping=4,
     pasting=0.8,
     decoys=0.25,
     aligned_share=0.25,

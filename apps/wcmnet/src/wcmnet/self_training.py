@@ -1,18 +1,28 @@
 """Stage II's parts: pseudo-labels, their falling threshold, and the mean teacher (eqs. 8–10)."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from rs_losses import IGNORE
 
 
-def round_thresholds(first: float, last: float, rounds: int) -> list[float]:
-    """τ of each round, in equal steps.
+class Round(NamedTuple):
+    """The arguments of `pseudo_labels` in one round."""
 
-    >>> [round(threshold, 2) for threshold in round_thresholds(0.9, 0.7, 3)]
-    [0.9, 0.8, 0.7]
+    threshold: float
+    lean: float
+
+
+def rounds(first: Round, last: Round, count: int) -> list[Round]:
+    """From `first` to `last`, in equal steps.
+
+    >>> rounds(Round(0.75, 1.0), Round(0.5, 0.0), 3)[1]
+    Round(threshold=0.625, lean=0.5)
     """
-    return [first + (last - first) * number / max(1, rounds - 1) for number in range(rounds)]
+    shares = (number / max(1, count - 1) for number in range(count))
+    return [Round(*(start + (end - start) * share for start, end in zip(first, last, strict=True))) for share in shares]
 
 
 def pseudo_labels(probabilities: Tensor, valid: Tensor, threshold: float, *, lean: float = 0.0) -> Tensor:

@@ -17,7 +17,7 @@ from rs_losses import IGNORE, bce_dice_loss
 from wcmnet.alignment import Discriminator, consistency_loss, feature_loss
 from wcmnet.model import WCMNet
 from wcmnet.recipes import WCMRecipe
-from wcmnet.self_training import follow, pseudo_labels, round_thresholds, teacher_rate
+from wcmnet.self_training import Round, follow, pseudo_labels, rounds, teacher_rate
 from wcmnet.views import has_data, pasted_pixels, recoloured, scrambled, turned
 
 _FITTED_PATCHES = 256
@@ -42,9 +42,10 @@ class Adaptation(Task):
             gate=recipe.gate,
         )
         self.model = copy.deepcopy(self.student).requires_grad_(False)
+        self.model.snapping = recipe.snapping
         self.mwa = MWA(channels["optical"], edge_gain=recipe.edge_gain) if recipe.restyle else nn.Identity()
         self.discriminator = Discriminator(recipe.widths[0]) if recipe.adversarial_weight else None
-        self.threshold: float | None = None  # of the present round; Stage I has none
+        self.round: Round | None = None  # Stage I has none
 
     def backbones(self) -> list[Backbone]:
         return self.model.backbones()
@@ -71,8 +72,8 @@ class Adaptation(Task):
             source = torch.cat([source, scrambled(batch.target.layers["optical"][-count:])])
             labels = torch.cat([labels, torch.zeros_like(labels[:count])])
         source = recoloured(source, self.recipe.recolour)
-        if batch.target and self.threshold is not None:
-            return self._self_train(source, labels, batch.target, self.threshold)
+        if batch.target and self.round:
+            return self._self_train(source, labels, batch.target, self.round)
         if batch.target and self.recipe.aligns:
             return self._align(source, labels, batch.target)
         return {"loss": bce_dice_loss(self.student(source), labels)}
@@ -84,10 +85,12 @@ class Adaptation(Task):
         recipe = self.recipe
         share = recipe.self_training_share if recipe.rounds else 0.0
         stages = [Stage("stage I", partial(self._begin, None), self._schedule(0, 1 - share), 1 - share)]
-        for number, threshold in enumerate(round_thresholds(recipe.confidence, recipe.last_confidence, recipe.rounds)):
+        first = Round(recipe.confidence, recipe.lean)
+        last = Round(recipe.last_confidence, recipe.lean * (1 - recipe.lean_fade))
+        for number, round_ in enumerate(rounds(first, last, recipe.rounds)):
             length = share / recipe.rounds
             schedule = self._schedule(1 - share + number * length, length)
-            stages.append(Stage(f"round {number + 1}", partial(self._begin, threshold), schedule, length))
+            stages.append(Stage(f"round {number + 1}", partial(self._begin, round_), schedule, length))
         return stages
 
     def _align(self, source: Tensor, labels: Tensor, target: Batch) -> dict[str, Tensor]:
@@ -105,11 +108,11 @@ class Adaptation(Task):
             loss = loss + recipe.adversarial_weight * parts["adversarial"] + parts["discriminator"]
         return {"loss": loss, **parts}
 
-    def _self_train(self, source: Tensor, labels: Tensor, target: Batch, threshold: float) -> dict[str, Tensor]:
+    def _self_train(self, source: Tensor, labels: Tensor, target: Batch, round_: Round) -> dict[str, Tensor]:
         recipe, images, valid = self.recipe, target.layers["optical"], target.labels != IGNORE
         images, probabilities, valid = turned(images, self._teach(images), valid)
         images = recoloured(images, recipe.recolour)
-        guessed = pseudo_labels(probabilities, valid, threshold, lean=recipe.lean)
+        guessed = pseudo_labels(probabilities, valid, round_.threshold, lean=round_.lean)
         share = (guessed == 1).sum() / (guessed != IGNORE).sum().clamp_min(1)
         count = len(images)
         pasted = pasted_pixels(labels[:count], recipe.pasting, recipe.pasted_margin)
@@ -128,10 +131,10 @@ class Adaptation(Task):
     def _teach(self, images: Tensor) -> Tensor:
         return self.model.eval()(images).float().sigmoid()
 
-    def _begin(self, threshold: float | None) -> list[Optimizer]:
-        self.threshold, recipe = threshold, self.recipe
+    def _begin(self, round_: Round | None) -> list[Optimizer]:
+        self.round, recipe = round_, self.recipe
         optimizers = [self.adamw_with_backbone(self.student)]
-        if self.discriminator and threshold is None:
+        if self.discriminator and not round_:
             optimizers.append(torch.optim.Adam(self.discriminator.parameters(), recipe.learning_rate, (0.9, 0.99)))
         return optimizers
 
