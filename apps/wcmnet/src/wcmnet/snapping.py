@@ -31,7 +31,8 @@ def snapped(logits: Tensor, images: Tensor, passes: int) -> Tensor:
     weights = [(difference * scale).exp() for difference in differences]
     total = sum(weights)
     for _ in range(passes):
-        logits = sum(weight * near for weight, near in zip(weights, _neighbours(logits), strict=True)) / total
+        first, *others = (weight * near for weight, near in zip(weights, _neighbours(logits), strict=True))
+        logits = sum(others, first) / total
     return logits
 
 
