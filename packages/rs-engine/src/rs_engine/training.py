@@ -1,5 +1,6 @@
 """From files to a finished run folder."""
 
+import copy
 import hashlib
 import logging
 import math
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 
 _PACKAGES = ("rs-engine", "rs-io", "rs-blocks", "rs-losses", "rs-metrics", "torch", "rasterio")
 _FITTED_PATCH = 64
+_COARSEST_STRIDE = 32
 
 
 def train(
@@ -102,6 +104,8 @@ def train(
                 task.to(team.hardware.device).start(batches.stream(len(task.stages()), range(1 << 30)))
             if earlier:
                 return earlier
+            if recipe.batch == team.size and recipe.patch <= _COARSEST_STRIDE:
+                _try_lone_patch(task, batches)
             steps, validations = plan(task, batches, predictor, ground, started)
             rules = {key: getattr(label_sources, key) for key in ("building_class", "ignore", "classes", "leave_out")}
             record = Record(
@@ -152,6 +156,16 @@ def _check_job(app: App, recipe: Recipe, target: Sources | None, team: Team) -> 
             raise InputError(f"this {app.name} network learns from labelled imagery alone: leave --target out")
     elif recipe.adapts and not target:
         raise InputError(f"{app.name} adapts to the imagery that is to be mapped: give that as --target")
+
+
+def _try_lone_patch(task: Task, batches: Batches) -> None:
+    """Batch norm needs two values, and a small patch can shrink to one."""
+    try:
+        copy.deepcopy(task).train()(next(batches.stream(0, range(1)))[0])
+    except ValueError as error:
+        raise InputError(
+            f"one patch of {task.recipe.patch} pixels is too little for this network: raise --batch or --patch"
+        ) from error
 
 
 def _batches(
