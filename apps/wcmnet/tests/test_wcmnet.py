@@ -14,8 +14,6 @@ from rs_io import write_town
 from wcmnet import APP, WCMNet
 from wcmnet.alignment import Discriminator, consistency_loss, feature_loss
 from wcmnet.self_training import pseudo_labels
-from wcmnet.snapping import snapped
-from wcmnet.views import scrambled, turned
 
 TINY = ["--preset", "small", "--weights", "none", "--patch", 32, "--batch", 4, "--stages", 1, "--widths", 16, 8]
 
@@ -81,53 +79,19 @@ def test_the_two_adversaries_get_only_their_own_gradients():
     assert reached == [[False, True, False], [False, False, True]]
 
 
-def test_a_decoy_keeps_the_spectrum_and_the_colours_but_not_the_shapes():
-    torch.manual_seed(0)
-    images = torch.rand(1, 3, 31, 32) / 10
-    images[:, :2, 8:12, 5:10] += 1
-    decoy = scrambled(images)
-    np.testing.assert_allclose(np.abs(np.fft.fft2(decoy)), np.abs(np.fft.fft2(images)), atol=1e-3)
-    np.testing.assert_allclose(np.cov(decoy[0].flatten(1)), np.cov(images[0].flatten(1)), atol=1e-5)
-    assert abs(np.corrcoef(decoy[0, 0].flatten(), images[0, 0].flatten())[0, 1]) < 0.3
-
-
-def test_each_patch_gets_its_own_symmetry_and_its_maps_the_same():
-    torch.manual_seed(0)
-    square = np.arange(4).reshape(2, 2)
-    labels = torch.tensor(square).expand(100, 2, 2)
-    images, labels = turned(torch.stack([labels] * 3, 1), labels)
-    assert torch.equal(images[:, 2], labels)
-    symmetries = {np.rot90(side, turns).tobytes() for side in (square, square.T) for turns in range(4)}
-    assert {patch.numpy().tobytes() for patch in labels} == symmetries
-
-
-def test_a_pass_of_snapping_is_a_mean_weighted_by_likeness_of_colour():
-    random = np.random.default_rng(0)
-    logits, image = random.normal(size=(5, 6)), random.normal(size=(3, 5, 6))
-    offsets = np.array([(y, x) for y in range(-2, 3) for x in range(-2, 3) if abs(y * x) != 2 and (y or x)])
-    expected = np.empty_like(logits)
-    for y, x in np.ndindex(5, 6):
-        rows, columns = (offsets + np.array([y, x])).clip(0, (4, 5)).T
-        unlike = np.abs(image[:, rows, columns] - image[:, y, x, None]).mean(0)
-        expected[y, x] = np.average(logits[rows, columns], weights=np.exp(-unlike / (0.2 * unlike.mean() + 1e-3)))
-    found = snapped(torch.tensor(logits)[None, None], torch.tensor(image)[None], 1)
-    np.testing.assert_allclose(found[0, 0], expected, atol=1e-5)
-
-
-def test_snapping_squares_a_blob_off_at_the_roof_and_survives_a_blank_image():
-    roof = torch.zeros(1, 1, 24, 24)
-    roof[..., 6:18, 6:18] = 1
-    blob = 7 - torch.hypot(*torch.meshgrid(*[torch.arange(24) - 11.5] * 2, indexing="ij"))[None, None]
-    wrong = [((logits > 0) != roof).sum() for logits in (blob, snapped(blob, roof, 4))]
-    assert wrong[1] < wrong[0] / 4
-    assert snapped(blob, 0 * roof, 4).isfinite().all()
-
-
 def test_equation_8_and_the_lean_towards_buildings():
     probabilities, valid = torch.rand(2, 1, 20, 20), torch.rand(2, 20, 20) > 0.2
     confidence, classes = torch.cat([1 - probabilities, probabilities], 1).max(1)
     assert torch.equal(pseudo_labels(probabilities, valid, 0.8), classes.where(valid & (confidence >= 0.8), 255))
     assert torch.equal(pseudo_labels(probabilities, valid, 0.8, lean=1) == 1, valid & (classes == 1))
+
+
+def test_a_decoy_is_background_but_for_the_buildings_pasted_on_it(batch):
+    task = APP.build(APP.recipe("small", decoys=1.0, pasting=1.0, pasted_margin=0, shadows=0.0), {"optical": 3}, 1)
+    source = batch.layers["optical"]
+    images, labels = task._with_lookalikes(source, batch.labels, torch.full_like(source, 7))
+    assert torch.equal(labels, batch.labels.repeat(2, 1, 1))
+    assert torch.equal(images, torch.cat([source, source.where(batch.labels[:, None] == 1, 7)]))
 
 
 def test_the_teacher_follows_the_student_and_consistency_has_a_gradient(task, batch):

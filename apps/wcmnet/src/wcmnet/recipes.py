@@ -28,6 +28,8 @@ class WCMRecipe(AdaptingRecipe):
     """Strength of the random changes of contrast, brightness and colour in what the student sees."""
     decoys: float = 0.0
     """Target patches with their shapes scrambled away, which are learnt as background, for each source patch."""
+    shadows: float = 0.0
+    """Chance that a source patch's background gets ragged shadows, as dark as the target's."""
     feature_weight: float = 1.0
     """Stage I: weight of the distance between the domains' feature statistics."""
     pixel_weight: float = 0.01
@@ -49,9 +51,9 @@ class WCMRecipe(AdaptingRecipe):
     lean_fade: float = 0.0
     """Stage II: the share of --lean that is gone by the last round."""
     pasting: float = 0.0
-    """Stage II: chance that a source patch's buildings are pasted into the student's view of a target patch."""
+    """Chance that a source patch's buildings are pasted into a decoy and, in Stage II, into a target patch."""
     pasted_margin: int = 4
-    """Stage II: pixels of their surroundings that are pasted with them."""
+    """Pixels of their surroundings that are pasted with them."""
     pseudo_label_weight: float = 1.0
     """Stage II: weight of the loss on pseudo-labels."""
     consistency_weight: float = 1.0
@@ -66,7 +68,7 @@ class WCMRecipe(AdaptingRecipe):
         for name, low in ("confidence", 0.5), ("last_confidence", 0.5), ("self_training_share", 0), ("teacher_rate", 0):
             if not low <= (value := getattr(self, name)) < 1:
                 raise InputError(f"--{name.replace('_', '-')} is {value}: give a number from {low} to under 1")
-        for name in "lean", "lean_fade", "aligned_share", "pasting", "decoys":
+        for name in "lean", "lean_fade", "aligned_share", "pasting", "decoys", "shadows":
             if (value := getattr(self, name)) > 1:
                 raise InputError(f"--{name.replace('_', '-')} is {value}: give a number from 0 to 1")
 
@@ -76,7 +78,7 @@ class WCMRecipe(AdaptingRecipe):
 
     @property
     def adapts(self) -> bool:
-        return self.restyle or self.aligns or self.rounds > 0 or self.decoys > 0
+        return self.restyle or self.aligns or self.rounds > 0 or self.decoys > 0 or self.shadows > 0
 
 
 PAPER = WCMRecipe(
@@ -108,6 +110,7 @@ SMALL = replace(
     snapping=4,
     pasting=0.8,
     decoys=0.25,
+    shadows=0.5,
     aligned_share=0.25,
     validations=1,
 )
@@ -133,6 +136,7 @@ _BASE = {
     "adversarial_weight": 0.0,
     "rounds": 0,
     "decoys": 0.0,
+    "shadows": 0.0,
 }
 
 VARIANTS: dict[str, dict[str, object]] = {

@@ -15,10 +15,11 @@ from rs_blocks import MWA, Backbone
 from rs_engine import Batch, Stage, Task, cosine
 from rs_losses import IGNORE, bce_dice_loss
 from wcmnet.alignment import Discriminator, consistency_loss, feature_loss
+from wcmnet.lookalikes import scrambled, shadowed
 from wcmnet.model import WCMNet
 from wcmnet.recipes import WCMRecipe
 from wcmnet.self_training import Round, follow, pseudo_labels, rounds, teacher_rate
-from wcmnet.views import has_data, pasted_pixels, recoloured, scrambled, turned
+from wcmnet.views import has_data, pasted_pixels, recoloured, turned
 
 _FITTED_PATCHES = 256
 
@@ -68,9 +69,8 @@ class Adaptation(Task):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         source, labels = self.restyled(batch.layers)["optical"], batch.labels
-        if batch.target and (count := math.ceil(self.recipe.decoys * len(source))):
-            source = torch.cat([source, scrambled(batch.target.layers["optical"][-count:])])
-            labels = torch.cat([labels, torch.zeros_like(labels[:count])])
+        if batch.target:
+            source, labels = self._with_lookalikes(source, labels, batch.target.layers["optical"])
         source = recoloured(source, self.recipe.recolour)
         if batch.target and self.round:
             return self._self_train(source, labels, batch.target, self.round)
@@ -92,6 +92,17 @@ class Adaptation(Task):
             schedule = self._schedule(1 - share + number * length, length)
             stages.append(Stage(f"round {number + 1}", partial(self._begin, round_), schedule, length))
         return stages
+
+    def _with_lookalikes(self, source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        recipe = self.recipe
+        if recipe.shadows:
+            source = shadowed(source, labels, target, recipe.shadows)
+        if count := math.ceil(recipe.decoys * len(source)):
+            # With buildings on it, a decoy cannot be dismissed as a whole.
+            pasted = pasted_pixels(labels[:count], recipe.pasting, recipe.pasted_margin)
+            source = torch.cat([source, source[:count].where(pasted[:, None], scrambled(target[-count:]))])
+            labels = torch.cat([labels, labels[:count] * pasted])
+        return source, labels
 
     def _align(self, source: Tensor, labels: Tensor, target: Batch) -> dict[str, Tensor]:
         recipe, count = self.recipe, len(source)

@@ -22,17 +22,6 @@ def recoloured(images: Tensor, strength: float) -> Tensor:
     return (changed * has_data(images)).contiguous(memory_format=torch.channels_last)
 
 
-def scrambled(images: Tensor) -> Tensor:
-    """Each image with its colours and its power spectrum, but random phases.
-
-    Forest, water and fields look much as they did, and no building survives. So these are known background in the
-    target's own look, which keeps a texture that the source lacks from being taken for roofs.
-    """
-    mean = images.mean((2, 3), keepdim=True)
-    phases = torch.fft.rfft2(torch.randn_like(images[:, :1])).sgn()
-    return torch.fft.irfft2(torch.fft.rfft2(images - mean) * phases, images.shape[2:]) + mean
-
-
 def pasted_pixels(labels: Tensor, chance: float, margin: int) -> Tensor:
     """The pixels (B, H, W) to paste from the source: in each patch, by `chance`, its buildings and their surroundings.
 
