@@ -16,7 +16,7 @@ def snapped(logits: Tensor, images: Tensor, passes: int) -> Tensor:
     """Logits (B, 1, H, W), each replaced `passes` times by a mean of its neighbours of like colour in (B, C, H, W).
 
     A network that learnt from coarse or shifted labels draws round blobs, and nothing in another place corrects that.
-    This is pixel-adaptive mask refinement (Araslanov and Roth 2020), on 16 neighbours.
+    This is the method known as pixel-adaptive mask refinement, on 16 neighbours.
 
     >>> import torch
     >>> roof, blob = torch.tensor([[0.0, 0, 0, 0, 1, 1, 1, 1], [-3, -3, -2, 1, 2, 3, 3, 3]])[:, None, None, None]
