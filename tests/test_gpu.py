@@ -1,6 +1,4 @@
-"""On a CUDA GPU, every app's task computes what it does on the CPU, and its replayed steps what the plain ones do."""
-
-import copy
+"""On a CUDA GPU, every app's network computes what it does on the CPU, and its task trains."""
 
 import pytest
 import torch
@@ -12,12 +10,12 @@ from rs_engine.team import Team
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
-SIDE, STEPS = 64, 6
+SIDE, STEPS = 64, 20
 
 
 @pytest.fixture
 def recipe(app):
-    return app.recipe("small", **{**app.demo, "patch": SIDE, "batch": 4, "accumulation": 2})
+    return app.recipe("small", **{**app.demo, "patch": SIDE, "batch": 4})
 
 
 @pytest.fixture
@@ -41,21 +39,9 @@ def test_the_gpu_gives_the_logits_of_the_cpu(app, recipe, task):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_replayed_steps_give_the_losses_and_gradients_of_plain_ones(app, recipe, task, precision):
-    plain, team = copy.deepcopy(task), Team(Hardware.choose("cuda", precision))
-    plain.replayable = False
-    steppers = [Stepper(each, recipe, team) for each in (task, plain)]
-    tolerance = {"fp32": 0.01, "bf16": 0.1}[precision]
+def test_every_stage_steps_and_the_loss_falls(app, recipe, task, precision):
+    stepper, batches = Stepper(task, recipe, Team(Hardware.choose("cuda", precision))), [random_batch(app, recipe)]
     for stage in range(len(task.stages())):
-        for stepper in steppers:
-            stepper.begin(stage)
-        for step in range(STEPS):
-            plain.load_state_dict(task.state_dict())
-            batches = [random_batch(app, recipe) for _ in range(recipe.accumulation)]
-            replayed, expected = (stepper.step(batches, step, range(STEPS)) for stepper in steppers)
-            assert replayed == pytest.approx(expected, rel=tolerance / 10, abs=1e-3)
-            ours, theirs = (
-                torch.cat([it.grad.flatten() for it in each.parameters() if it.grad is not None])
-                for each in (task, plain)
-            )
-            assert (ours - theirs).norm() < tolerance * theirs.norm()
+        stepper.begin(stage)
+        losses = [stepper.step(batches, step, range(STEPS))["loss"] for step in range(STEPS)]
+        assert stage or losses[-1] < losses[0]

@@ -40,7 +40,7 @@ from rs_io import IGNORE, LabelSources, Sources
 INFERENCE_TARGET = {"cpu": 4, "cuda": 3}
 TRAINING_TARGET = {"cpu": 2.5, "cuda": 2}
 PEAK_SHARE_TARGET = 75
-# A CPU's first calls grow the heap, and a GPU's tune kernels and capture graphs.
+# A CPU's first calls grow the heap, and a GPU's tune kernels.
 WARM_UP = {"cpu": 2, "cuda": 5}
 
 

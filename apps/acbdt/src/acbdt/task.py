@@ -26,7 +26,6 @@ class Distillation(Task):
 
     model: ACBDT
     recipe: ACBDTRecipe
-    replayable = True
 
     def __init__(self, recipe: ACBDTRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)

@@ -18,7 +18,6 @@ class Footprints(Task):
 
     model: ACMPSPNet
     recipe: ACMRecipe
-    replayable = True
 
     def __init__(self, recipe: ACMRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)

@@ -18,7 +18,6 @@ class LandCover(Task):
 
     model: MHBATransUNet
     recipe: MHBARecipe
-    replayable = True
 
     def __init__(self, recipe: MHBARecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)

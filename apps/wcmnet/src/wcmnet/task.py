@@ -29,7 +29,6 @@ class Adaptation(Task):
 
     model: WCMNet
     recipe: WCMRecipe
-    replayable = True
 
     def __init__(self, recipe: WCMRecipe, channels: Mapping[str, int], logits: int) -> None:
         super().__init__(recipe)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from rs_engine.recipe import Recipe
-from rs_engine.replay import Replay
 from rs_engine.task import Batch, Task
 from rs_engine.team import Team
 
@@ -30,9 +29,6 @@ class Stepper:
         self._parameters = [*self.task.train().parameters()]
         # Anew for each stage, because DDP notes which parameters are frozen when it wraps them.
         self._forward = self.team.fabric.setup_module(self.task)
-        device = self.team.hardware.device
-        is_replayed = device.type == "cuda" and self.team.size == 1 and self.task.replayable
-        self._differentiate = Replay(self._find_gradients, device) if is_replayed else self._find_gradients
         self._peak_rates = [[group["lr"] for group in optimizer.param_groups] for optimizer in self._optimizers]
         for optimizer, state in zip(self._optimizers, optimizer_states or [], strict=False):
             optimizer.load_state_dict(state)
@@ -43,7 +39,7 @@ class Stepper:
     def step(self, batches: list[Batch], step: int, steps: range) -> dict[str, float]:
         """Step `step` of the run, one of the stage's `steps`. Gives the losses; NotFiniteError changes no weight."""
         torch.manual_seed(int(np.random.SeedSequence([self._recipe.seed, self.team.rank, step]).generate_state(1)[0]))
-        names, values = self._differentiate(batches)
+        names, values = self._find_gradients(batches)
         *losses, norm = values.tolist()
         means = dict(zip(names, losses, strict=True))
         if not math.isfinite(means["loss"] + norm):

@@ -41,13 +41,9 @@ class Task(nn.Module):
 
     `model(**layers)` gives logits and is all that prediction keeps. Whatever else the task holds, such as heads used
     only in training, is saved with the resume state. Randomness must come from torch's global generator.
-
-    Set `replayable` if, within a stage, `forward` always launches the same kernels: no branch on a value, no shape that
-    depends on one, and no random number drawn off the batch's device. One GPU then replays it as a CUDA graph.
     """
 
     model: nn.Module
-    replayable = False
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()

@@ -128,7 +128,7 @@ def train(
 
         def validate() -> dict[str, float]:
             team.share_buffers(task.model)
-            fresh = replace(predictor)  # Torch does not note what a fused optimizer or a CUDA graph does to a weight.
+            fresh = replace(predictor)  # Torch does not note what a fused optimizer does to a weight.
             first, *others = team.gather(ground.score(fresh, protocol, Part.VALIDATION, share=team.share).pooled)
             return protocol.headline(sum(others, first))
 
