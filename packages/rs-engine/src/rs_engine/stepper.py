@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rs_engine.recipe import Recipe
 from rs_engine.task import Batch, Task
@@ -39,9 +38,7 @@ class Stepper:
     def step(self, batches: list[Batch], step: int, steps: range) -> dict[str, float]:
         """Step `step` of the run, one of the stage's `steps`. Gives the losses; NotFiniteError changes no weight."""
         torch.manual_seed(int(np.random.SeedSequence([self._recipe.seed, self.team.rank, step]).generate_state(1)[0]))
-        names, values = self._find_gradients(batches)
-        *losses, norm = values.tolist()
-        means = dict(zip(names, losses, strict=True))
+        means, norm = self._find_gradients(batches)
         if not math.isfinite(means["loss"] + norm):
             raise NotFiniteError
         factor = self._stages[self._stage].schedule((step - steps.start + 0.5) / len(steps))
@@ -52,8 +49,8 @@ class Stepper:
         self.task.after_step(step)
         return means
 
-    def _find_gradients(self, batches: list[Batch]) -> tuple[list[str], Tensor]:
-        """The losses' names, and their values followed by the gradients' norm."""
+    def _find_gradients(self, batches: list[Batch]) -> tuple[dict[str, float], float]:
+        """The mean of each loss, and the gradients' norm."""
         fabric, found = self.team.fabric, []
         for parameter in self._parameters:
             parameter.grad = None
@@ -67,4 +64,4 @@ class Stepper:
         norm = torch.nn.utils.get_total_norm([it.grad for it in self._parameters if it.grad is not None])
         if self._recipe.clip:
             torch.nn.utils.clip_grads_with_norm_(self._parameters, self._recipe.clip, norm)
-        return list(losses), torch.cat([averaged, norm[None]])
+        return dict(zip(losses, averaged.tolist(), strict=True)), norm.item()
