@@ -52,8 +52,9 @@ def test_a_run_learns_and_keeps_its_best_validation(run):
     assert str(run.parent) not in (run / "run.json").read_text()
 
 
-def test_resume_is_exact_within_and_between_stages(fit, tmp_path, monkeypatch):
-    recipe = {"steps": 12, "accumulation": 2, "validations": 2, **AUGMENTED}
+@pytest.mark.parametrize("muon", [False, True])
+def test_resume_is_exact_within_and_between_stages(fit, tmp_path, monkeypatch, muon):
+    recipe = {"steps": 12, "accumulation": 2, "validations": 2, "muon": muon, **AUGMENTED}
     fit(tmp_path / "whole", **recipe)
     monkeypatch.setattr(rs_engine.loop, "CHECKPOINT_SECONDS", -1)
     monkeypatch.setattr(rs_engine.loop, "SAVING_TIME_RATIO", 0)
@@ -65,6 +66,11 @@ def test_resume_is_exact_within_and_between_stages(fit, tmp_path, monkeypatch):
     fit(tmp_path / "broken", **recipe)
     for name in ("model.safetensors", "history.csv", "metrics.json"):
         assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_muon_learns_too_and_by_another_path(fit, run, tmp_path):
+    assert fit(tmp_path / "muon", muon=True)["test"]["pooled"]["iou"] > 0.7
+    assert weights(tmp_path / "muon") != weights(run)
 
 
 def test_accumulation_equals_a_larger_batch(fit, tmp_path, monkeypatch):

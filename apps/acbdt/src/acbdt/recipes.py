@@ -54,8 +54,9 @@ SMALL = replace(
     epochs=60,
     patch=32,
     batch=12,
-    learning_rate=3e-3,
-    weight_decay=0.05,
+    muon=True,
+    learning_rate=6e-3,
+    weight_decay=0.1,
     warm_up=0.05,
     clip=1.0,
     restart_epochs=0,
@@ -66,7 +67,7 @@ SMALL = replace(
     jitter=0.1,
     noise=0.0,
     gaps=0.1,
-    validations=6,
+    validations=4,
 )
 
 DEMO = {"steps": 200}

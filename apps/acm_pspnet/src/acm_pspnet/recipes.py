@@ -28,28 +28,29 @@ PAPER = ACMRecipe(epochs=150, patch=256, batch=8, learning_rate=3e-4, weight_dec
 SMALL = replace(
     PAPER,
     backbone="resnet18",
-    stages=3,
-    output_stride=16,
+    stages=2,
     context_channels=48,
     decoder_channels=(32, 24),
     epochs=25,
     finest=0.2,
     patch=96,
-    batch=6,
+    muon=True,
     learning_rate=5e-3,
-    backbone_rate=0.2,
+    backbone_rate=0.5,
     weight_decay=0.01,
     warm_up=0.05,
+    dense_weight=4.0,
     flips=True,
     rotations=True,
-    upright=0.4,
+    upright=0.6,
     rescale=0.25,
     jitter=0.15,
     gaps=0.1,
     validations=3,
+    select="last",
 )
 
-DEMO = {"steps": 300, "stages": 2, "patch": 64, "weights": "none"}
+DEMO = {"steps": 300, "patch": 64, "weights": "none"}
 
 _PSPNET = {"aspp": False, "cbam": False, "ms_fuse": False}
 

@@ -61,7 +61,9 @@ class Recipe:
     warm_up: float = 0.0
     """Share of a stage over which the learning rate rises from 0."""
     weight_decay: float = 1e-4
-    """AdamW's weight decay."""
+    """Decoupled weight decay."""
+    muon: bool = False
+    """Train the weight matrices with Muon, and only the rest with AdamW."""
     clip: float | None = None
     """Largest gradient norm."""
     dense_weight: float = 1.0

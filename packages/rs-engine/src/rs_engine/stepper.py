@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rs_engine.muon import hand_over_matrices
 from rs_engine.recipe import Recipe
 from rs_engine.task import Batch, Task
 from rs_engine.team import Team
@@ -24,6 +25,8 @@ class Stepper:
 
     def begin(self, stage: int, optimizer_states: list[dict[str, Any]] | None = None) -> None:
         self._stage, self._optimizers = stage, self._stages[stage].begin()
+        if self._recipe.muon:
+            self._optimizers = hand_over_matrices(self._optimizers)
         # Once for the stage: three walks through the modules are 4% of a small network's step.
         self._parameters = [*self.task.train().parameters()]
         # Anew for each stage, because DDP notes which parameters are frozen when it wraps them.

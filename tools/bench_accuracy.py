@@ -1,0 +1,128 @@
+"""Accuracy per minute: the small presets beside an ImageNet ResNet-18 U-Net, on the imagery in $RS_TEST_DATA.
+
+Every run is a `train` and an `evaluate` command on one core, as many at once as there are cores. All of it takes four
+core-hours; finished runs are kept under runs/bench/accuracy and used again, so delete them after a change.
+"""
+
+import argparse
+import json
+import os
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import generated
+from timing import app, figure, heading, run_process
+
+MINUTES = 5.0
+HEIGHT_MODELS = ("acm_pspnet", "mhba_transunet")
+# The U-Net is smp's, trained by the same engine. Its recipe is given whole, so that no preset's tuning reaches it.
+UNET = (
+    "--preset paper --baseline unet --backbone resnet18 --patch 128 --batch 4 --learning-rate 1e-3 --warm-up 0.05 "
+    "--weight-decay 0.01 --jitter 0.15 --validations 3"
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """`images` and `labels` lie in the place's train and test folders."""
+
+    name: str
+    images: str
+    labels: str
+    apps: tuple[str, ...]
+    target: float
+    gsd: float | None = None
+    unet_flags: str = "--flips --rotations"
+
+    def flags(self, part: str) -> list[Any]:
+        folder = Path(os.environ["RS_TEST_DATA"], self.name, part)
+        scale = ["--gsd", self.gsd] if self.gsd else []
+        return ["--optical", folder / self.images, "--labels", (folder / self.labels).resolve(), *scale]
+
+
+PLACES = (
+    Place("berlin", "optical.tif", "buildings.tif", ("acbdt",), 57, unet_flags=""),
+    Place("massachusetts", "images", "masks", HEIGHT_MODELS, 60, gsd=1.17, unet_flags=""),
+    Place("banepa", ".", "../buildings.geojson", HEIGHT_MODELS, 82),
+    Place("jonkoping", "optical.jpg", "buildings.png", HEIGHT_MODELS, 83, gsd=0.3),
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    place: Place
+    network: str
+    minutes: float
+    seed: int
+
+    @property
+    def folder(self) -> Path:
+        return generated.FOLDER / "accuracy" / f"{self.place.name}-{self.network}-{self.minutes:g}-{self.seed}"
+
+    def make(self, free_cores: SimpleQueue[int]) -> None:
+        if (self.folder / "scores/metrics.json").exists():
+            return
+        is_unet, core = self.network == "unet", free_cores.get()
+        command = "env", "OMP_NUM_THREADS=1", "taskset", "-c", core, *app("acm_pspnet" if is_unet else self.network)
+        recipe = f"{UNET} {self.place.unet_flags}" if is_unet else "--preset small"
+        length = "--minutes", self.minutes, "--seed", self.seed
+        # The place has test ground of its own, so none is set aside from its training ground.
+        data = *self.place.flags("train"), "--test", "none"
+        try:
+            usage = run_process(*command, "train", *data, *recipe.split(), *length, "--out", self.folder / "run")
+            (self.folder / "seconds").write_text(str(usage.seconds))
+            run_process(
+                *command, "evaluate", self.folder / "run", *self.place.flags("test"), "--out", self.folder / "scores"
+            )
+        finally:
+            free_cores.put(core)
+
+    def iou(self) -> float:
+        return 100 * json.loads((self.folder / "scores/metrics.json").read_text())["pooled"]["iou"]
+
+    def seconds(self) -> float:
+        return float((self.folder / "seconds").read_text())
+
+
+def report(runs: list[Run], at_least: float | None = None) -> float:
+    """Print the mean of the seeds, and give it."""
+    name, mean = runs[0].network.replace("_", "-"), statistics.fmean(run.iou() for run in runs)
+    each = ", ".join(f"{run.iou():.1f} in {run.seconds():.0f} s" for run in runs)
+    figure(f"{name}, {runs[0].minutes:g} minutes: {each}", mean, "", at_least=at_least and round(at_least, 2))
+    return mean
+
+
+def main() -> None:
+    names = [place.name for place in PLACES]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--seeds", type=int, default=3, help="runs of each app for the full time")
+    parser.add_argument("--other-seeds", type=int, default=3, help="runs of the U-Net, and of each app for half of it")
+    flags = parser.parse_args()
+    if not os.environ.get("RS_TEST_DATA"):
+        print("\nAccuracy is skipped: RS_TEST_DATA is not set")
+        return
+    places = [place for place in PLACES if place.name in flags.only]
+
+    def seeds(place: Place, network: str, minutes: float) -> list[Run]:
+        count = flags.seeds if network != "unet" and minutes == MINUTES else flags.other_seeds
+        return [Run(place, network, minutes, seed) for seed in range(count)]
+
+    runs = [run for place in places for network in (*place.apps, "unet") for run in seeds(place, network, MINUTES)]
+    runs += [run for place in places for network in place.apps for run in seeds(place, network, MINUTES / 2)]
+    free_cores: SimpleQueue[int] = SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        free_cores.put(core)
+    with ThreadPoolExecutor(free_cores.qsize()) as pool:
+        list(pool.map(lambda run: run.make(free_cores), sorted(runs, key=lambda run: run.seed)))
+
+    for place in places:
+        heading(f"Accuracy: building IoU on the test ground of {place.name}")
+        unet = report(seeds(place, "unet", MINUTES))
+        for network in place.apps:
+            report(seeds(place, network, MINUTES), place.target)
+            report(seeds(place, network, MINUTES / 2), unet)
