@@ -1,4 +1,4 @@
-"""Muon: momentum whose update of each weight matrix has all its singular values near one (Jordan et al. 2024)."""
+"""Muon: momentum whose update of each weight matrix has all its singular values near one."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 _MOMENTUM = 0.95
 # Five passes of this odd quintic take singular values from about 0.002 upwards to between 0.68 and 1.21.
 _QUINTIC, _PASSES = (3.4445, -4.775, 2.0315), 5
-# The root mean square of AdamW's updates, so that one learning rate serves both (Liu et al. 2025).
+# The root mean square of AdamW's updates, so that one learning rate serves both.
 _UPDATE_SIZE = 0.2
 # Narrower matrices are classifiers, depthwise filters or tables; wider ones cost a CPU as much as a whole step.
 _NARROWEST, _WIDEST = 16, 128
