@@ -5,6 +5,9 @@ from math import isqrt
 
 import numpy as np
 
+# Arrays, since on a chip converting a Python number takes half as long as the shift.
+_ONE, _LAST = np.array(1, np.uint64), np.array(63, np.uint64)
+
 
 def pack(mask: np.ndarray) -> np.ndarray:
     """Pack an (H, W) mask into (H, W // 64 + 1) words. Column c is bit c % 64 of word c // 64."""
@@ -61,9 +64,11 @@ def _widen(bitmaps: np.ndarray) -> np.ndarray:
     so nothing passes from one row to the next.
     """
     words = bitmaps.ravel()
-    wide = words | (words << 1) | (words >> 1)
-    wide[1:] |= words[:-1] >> 63
-    wide[:-1] |= words[1:] << 63
+    wide = words << _ONE
+    wide |= words
+    wide |= words >> _ONE
+    wide[1:] |= words[:-1] >> _LAST
+    wide[:-1] |= words[1:] << _LAST
     wide = wide.reshape(bitmaps.shape)
     wide[..., -1] &= 2**63 - 1
     return wide

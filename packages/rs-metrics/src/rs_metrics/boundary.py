@@ -1,5 +1,6 @@
 """Boundary F1 (ACM-PSPNet eqs. 10 to 13, ACBDT section 3.7)."""
 
+import math
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Self
@@ -8,7 +9,6 @@ import numpy as np
 
 from rs_metrics import bitmaps
 from rs_metrics.labels import IGNORE, checked_pair
-from rs_metrics.scores import ratio
 
 _REFERENCE, _PREDICTION = 0, 1
 
@@ -78,11 +78,14 @@ class BoundaryCounts:
     def _matched_share(self, tolerance: int, side: int) -> float:
         if tolerance not in self.tolerances:
             raise ValueError(f"tolerance {tolerance} is not among those counted, {self.tolerances}; add it to them")
-        return float(ratio(self.matched[self.tolerances.index(tolerance), side], self.totals[side]))
+        matched, total = self.matched.item(self.tolerances.index(tolerance), side), self.totals.item(side)
+        return matched / total if total else math.nan
 
 
 def _boundaries(reference: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     """The morphological gradient of both masks (eq. 10) over their valid pixels, as (2, H, words) bitmaps."""
-    valid = bitmaps.pack((reference | prediction) != IGNORE)
-    buildings = np.array([bitmaps.pack(reference), bitmaps.pack(prediction)]) & valid
-    return bitmaps.dilate_square(buildings) & bitmaps.dilate_square(buildings ^ valid) & valid
+    either = reference | prediction
+    valid = bitmaps.pack(np.not_equal(either, IGNORE, out=either.view(bool)))
+    actual, predicted = bitmaps.pack(reference), bitmaps.pack(prediction)
+    near = bitmaps.dilate_square(np.array([actual, predicted, ~actual, ~predicted]) & valid)
+    return near[:2] & near[2:] & valid
