@@ -1,5 +1,8 @@
 """Random changes to one patch, in physical values and before preparation."""
 
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
@@ -17,16 +20,15 @@ def augmented_patch(
     """Layers (C, patch, patch) and labels (patch, patch), which depend on nothing but `random`."""
     size = round(recipe.patch * (1 + recipe.rescale) ** random.uniform(-1, 1))
     layers, labels = sampler.draw(random, size)
+    # All bands at once: on a patch, a call costs more than its arithmetic.
+    bands, starts = np.concatenate([*layers.values()]), accumulate(map(len, layers.values()), initial=0)
     if size != recipe.patch:
-        layers = {name: _resized(layer, recipe.patch, "bilinear") for name, layer in layers.items()}
-        labels = _resized(labels[None], recipe.patch, "nearest-exact")[0]
-    mirrored = tuple(axis for axis in (-2, -1) if recipe.flips and random.random() < 0.5)
-    turns = int(random.integers(4)) if recipe.rotations else 0
-
-    def turned(values: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(np.rot90(np.flip(values, mirrored), turns, (-2, -1)))
-
-    layers = {name: turned(layer) for name, layer in layers.items()}
+        bands = interpolate(torch.from_numpy(bands[None]), (recipe.patch,) * 2, mode="bilinear").numpy()[0]
+        centres = np.arange(size, 2 * size * recipe.patch, 2 * size) // (2 * recipe.patch)
+        labels = labels.take(centres, 0).take(centres, 1)
+    turned = _random_turn(recipe, random)
+    bands = turned(bands)
+    layers = {name: bands[start:stop] for name, (start, stop) in zip(layers, pairwise(starts), strict=True)}
     for name, layer in layers.items():
         if name != "height":
             _perturb(layer, name, preparation.layers[name], recipe, random)
@@ -37,8 +39,12 @@ def augmented_patch(
     return layers, turned(labels)
 
 
-def _resized(values: np.ndarray, size: int, mode: str) -> np.ndarray:
-    return interpolate(torch.from_numpy(values)[None], (size, size), mode=mode)[0].numpy()
+def _random_turn(recipe: Recipe, random: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
+    """Mirroring and quarter turns of the last two axes, as one slice and one copy."""
+    upside_down, backwards = (recipe.flips and random.random() < 0.5 for _ in range(2))
+    turns = int(random.integers(4)) if recipe.rotations else 0
+    down, across = (-1) ** (upside_down + (turns in (2, 3))), (-1) ** (backwards + (turns in (1, 2)))
+    return lambda values: np.ascontiguousarray(values[..., ::down, ::across].swapaxes(-2, -2 + turns % 2))
 
 
 def _perturb(values: np.ndarray, name: str, scaling: LayerScaling, recipe: Recipe, random: np.random.Generator) -> None:

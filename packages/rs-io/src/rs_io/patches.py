@@ -37,9 +37,11 @@ class PatchSampler:
         cell = self._cumulative.searchsorted(random.random() * self._cumulative[-1], side="right")
         number = int(self._starts.searchsorted(cell, side="right")) - 1
         aligned = self._scenes[number]
-        centre = np.array(divmod(cell - self._starts[number], self._columns[number])) * self._cell
-        corner = centre + random.integers(self._cell, size=2) - size // 2
-        row, column = np.clip(corner, 0, np.maximum(np.array(aligned.labels.shape) - size, 0)).tolist()
+        place = divmod(int(cell - self._starts[number]), self._columns[number])
+        row, column = (
+            max(0, min(at * self._cell + int(random.integers(self._cell)) - size // 2, length - size))
+            for at, length in zip(place, aligned.labels.shape, strict=True)
+        )
         return aligned.read(Window(column, row, size, size), Part.TRAIN)
 
     def _weights(self, aligned: AlignedScene, dense_weight: float) -> np.ndarray:
