@@ -69,6 +69,16 @@ def test_train_predict_evaluate(app, town, run, tmp_path):
     np.testing.assert_array_equal(in_python, mapped)
 
 
+def test_a_process_that_maps_ends_in_order_and_loads_no_vector_driver(app, town, run, tmp_path):
+    farewell = "import atexit, sys; atexit.register(lambda: print('pyogrio' in sys.modules, end=''))"
+    code = f"{farewell}; from {app.name.replace('-', '_')}.cli import main; main()"
+    flags = [run, *layer_flags(town, app.layers), "--out", tmp_path / "map.tif"]
+    done = subprocess.run([sys.executable, "-c", code, "predict", *flags], capture_output=True, text=True, check=True)
+    assert (done.stdout.splitlines()[-1], done.stderr) == ("False", "")
+    assert [path.name for path in tmp_path.iterdir()] == ["map.tif"]
+    assert read(tmp_path / "map.tif")[1] == read(town.optical)[1]
+
+
 def test_the_report_opens_offline_and_shows_the_scores(run, page_text):
     text, scores = page_text(run / "report.html"), json.loads((run / "metrics.json").read_text())["test"]
     assert f"{100 * scores['pooled']['iou']:.1f}\nIoU" in text

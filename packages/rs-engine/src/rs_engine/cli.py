@@ -1,7 +1,9 @@
 """The command line that every app installs."""
 
 import argparse
+import atexit
 import logging
+import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +11,7 @@ from dataclasses import asdict, field, fields, make_dataclass
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import tyro
 
@@ -31,13 +33,18 @@ _INTERRUPTED = 130
 
 
 def run_command(app: App, arguments: Sequence[str] | None = None) -> None:
-    """Run a subcommand. Bad input ends in one line and exit status 1, a bad flag in status 2."""
+    """Run a subcommand. Bad input ends in one line and exit status 1, a bad flag in status 2.
+
+    Without `arguments` it runs the process's own command line, and then ends the process.
+    """
     _show_messages()
     try:
         command = _parse(app, list(sys.argv[1:] if arguments is None else arguments))
         if isinstance(command, Command):
             command.check_files()
         command.execute(app)
+        if arguments is None:
+            _leave()
     except KeyboardInterrupt:
         print("Stopped. The same command continues a run, a study or a map where it stopped.", file=sys.stderr)
         raise SystemExit(_INTERRUPTED) from None
@@ -49,6 +56,14 @@ def run_command(app: App, arguments: Sequence[str] | None = None) -> None:
         if not isinstance(error, MemoryError) and not any(s in str(error) for s in ("out of memory", "can't allocate")):
             raise
         raise SystemExit("error: out of memory: try a smaller --batch or --patch, or --preset small") from None
+
+
+def _leave() -> NoReturn:
+    """Exit without taking torch's and timm's modules apart object by object, which lasts over a second."""
+    atexit._run_exitfuncs()
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        stream.flush()
+    os._exit(0)
 
 
 def _parse(app: App, arguments: list[str]) -> Any:

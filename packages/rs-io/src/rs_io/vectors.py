@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyogrio
-import pyogrio.raw
 import rasterio.features
 import shapely
 from affine import Affine
-from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from rs_io.archives import members
@@ -92,6 +89,8 @@ def _several_layers(name: str, layers: list[str]) -> str:
 
 
 def _read_layer(path: str, layer: str, near: Sequence[Grid]) -> tuple[np.ndarray, CRS | None]:
+    import pyogrio.raw  # Only now: it loads a second GDAL, and pandas where that is installed.
+
     if is_remote(path):
         pyogrio.vsi_curl_clear_cache()
     layers = [str(found) for found, geometry in pyogrio.list_layers(path) if geometry]
@@ -117,6 +116,8 @@ def _placing(text: str | None) -> CRS | None:
 
 
 def _read_polygons(spec: str, near: Sequence[Grid]) -> tuple[np.ndarray, CRS]:
+    from pyogrio.errors import DataLayerError, DataSourceError
+
     path, _, layer = spec.partition(LAYER_SEPARATOR)
     name = shown(path)
     try:

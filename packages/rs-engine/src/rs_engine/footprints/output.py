@@ -11,6 +11,7 @@ import shapely
 from affine import Affine
 from rasterio.windows import Window
 
+import rs_io
 from rs_engine.chunks import SceneProbabilities
 from rs_engine.footprints.outlines import simplified, without_small_holes
 from rs_engine.footprints.rule import FootprintRule
@@ -21,7 +22,6 @@ from rs_io import (
     Imagery,
     InputError,
     LabelClass,
-    PolygonFile,
     Scene,
     apply_affine,
     grow,
@@ -46,7 +46,7 @@ class Footprints:
     def __init__(self, mapper: "Mapper", imagery: Imagery, path: Path, rule: FootprintRule) -> None:
         self._predictor, self._scenes, self._rule = mapper.predictor, imagery.scenes, rule
         self._class = _class_index(mapper.record.classes, rule.footprint_class)
-        self._file = PolygonFile(path, [scene.native.crs for scene in self._scenes], imagery.files)
+        self._file = rs_io.PolygonFile(path, [scene.native.crs for scene in self._scenes], imagery.files)
 
     def write(self, surfaces: Sequence[SceneProbabilities]) -> None:
         count, total = 0, sum(1 for surface in surfaces for _ in tiles(surface.grid.whole, TILE))
