@@ -21,9 +21,12 @@ MINUTES = 5.0
 HEIGHT_MODELS = ("acm_pspnet", "mhba_transunet")
 # The U-Net is smp's, trained by the same engine. Its recipe is given whole, so that no preset's tuning reaches it.
 UNET = (
-    "--preset paper --baseline unet --backbone resnet18 --patch 128 --batch 4 --learning-rate 1e-3 --warm-up 0.05 "
-    "--weight-decay 0.01 --jitter 0.15 --validations 3"
+    "--preset paper --baseline unet --backbone resnet18 --warm-up 0.05 --weight-decay 0.01 --finest 0.2 "
+    "--dense-weight 4 --jitter 0.15 --validations 3 --select last"
 )
+# Unlike the apps, it has a recipe for each kind of imagery.
+UNET_COARSE = "--patch 64 --batch 16 --learning-rate 2e-3"
+UNET_FINE = "--patch 128 --batch 4 --learning-rate 1e-3 --rescale 0.25 --flips --rotations --upright 0.6"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Place:
     apps: tuple[str, ...]
     target: float
     gsd: float | None = None
-    unet_flags: str = "--flips --rotations"
+    unet_flags: str = UNET_FINE
 
     def flags(self, part: str) -> list[Any]:
         folder = Path(os.environ["RS_TEST_DATA"], self.name, part)
@@ -45,8 +48,8 @@ class Place:
 
 
 PLACES = (
-    Place("berlin", "optical.tif", "buildings.tif", ("acbdt",), 57, unet_flags=""),
-    Place("massachusetts", "images", "masks", HEIGHT_MODELS, 60, gsd=1.17, unet_flags=""),
+    Place("berlin", "optical.tif", "buildings.tif", ("acbdt",), 57, unet_flags=UNET_COARSE),
+    Place("massachusetts", "images", "masks", HEIGHT_MODELS, 60, gsd=1.17, unet_flags=f"{UNET_COARSE} --rescale 0.25"),
     Place("banepa", ".", "../buildings.geojson", HEIGHT_MODELS, 82),
     Place("jonkoping", "optical.jpg", "buildings.png", HEIGHT_MODELS, 83, gsd=0.3),
 )
@@ -100,8 +103,7 @@ def main() -> None:
     names = [place.name for place in PLACES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--seeds", type=int, default=3, help="runs of each app for the full time")
-    parser.add_argument("--other-seeds", type=int, default=3, help="runs of the U-Net, and of each app for half of it")
+    parser.add_argument("--seeds", type=int, default=3, help="runs behind each mean")
     flags = parser.parse_args()
     if not os.environ.get("RS_TEST_DATA"):
         print("\nAccuracy is skipped: RS_TEST_DATA is not set")
@@ -109,8 +111,7 @@ def main() -> None:
     places = [place for place in PLACES if place.name in flags.only]
 
     def seeds(place: Place, network: str, minutes: float) -> list[Run]:
-        count = flags.seeds if network != "unet" and minutes == MINUTES else flags.other_seeds
-        return [Run(place, network, minutes, seed) for seed in range(count)]
+        return [Run(place, network, minutes, seed) for seed in range(flags.seeds)]
 
     runs = [run for place in places for network in (*place.apps, "unet") for run in seeds(place, network, MINUTES)]
     runs += [run for place in places for network in place.apps for run in seeds(place, network, MINUTES / 2)]
