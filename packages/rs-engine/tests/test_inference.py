@@ -81,3 +81,20 @@ def test_the_copy_is_kept_until_a_weight_changes():
     model.load_state_dict({name: 2 * tensor for name, tensor in model.state_dict().items()})
     assert error(model, latest.of(model, FLOAT32), FLOAT32, (1, 3, 9, 9)) < 1e-5
     assert error(model, pickle.loads(pickle.dumps(latest)).of(model, FLOAT32), FLOAT32, (1, 3, 9, 9)) < 1e-5
+
+
+def test_a_models_own_kernel_takes_the_convolutions_that_it_wants():
+    model, taken = trained(Bottleneck(8, 2)), []
+
+    def frozen_convolution(weight, *arguments):
+        def convolve(x):
+            if weight.shape[0] != 8:
+                return None
+            taken.append(weight.shape[2])
+            return torch.conv2d(x, weight, *arguments)
+
+        return convolve
+
+    model.frozen_convolution = frozen_convolution
+    assert error(model, for_inference(model, FLOAT32), FLOAT32, (2, 3, 15, 12)) < 1e-5
+    assert taken == [3, 1]

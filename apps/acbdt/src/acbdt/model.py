@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from acbdt.teacher import Teacher
 from rs_blocks import CMDB, BoundaryEnhancement, ResidualBlock
+from rs_blocks.ops.winograd import FrozenWinograd
 
 
 class Heads(NamedTuple):
@@ -29,6 +30,8 @@ class ACBDT(nn.Module):
     >>> model(optical=torch.randn(2, 3, 21, 30)).shape
     torch.Size([2, 1, 21, 30])
     """
+
+    frozen_convolution = FrozenWinograd
 
     def __init__(
         self,

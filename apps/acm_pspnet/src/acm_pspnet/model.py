@@ -11,6 +11,7 @@ from rs_blocks.cbam import CBAM
 from rs_blocks.conv_bn import ConvBNReLU
 from rs_blocks.modalities import Modalities
 from rs_blocks.ms_fuse import MSFuse
+from rs_blocks.ops.winograd import FrozenWinograd
 from rs_blocks.pyramid_pooling import PyramidPooling
 from rs_blocks.resize import resize_like
 
@@ -36,6 +37,8 @@ class ACMPSPNet(nn.Module):
         >>> network(torch.randn(1, 3, 45, 64), torch.randn(1, 1, 45, 64)).shape
         torch.Size([1, 1, 45, 64])
     """
+
+    frozen_convolution = FrozenWinograd
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from mhba_transunet.decoder import Decoder
 from rs_blocks.backbone import Backbone
 from rs_blocks.modalities import Modalities
+from rs_blocks.ops.winograd import FrozenWinograd
 from rs_blocks.scffm import SCFFM, Fusion
 from rs_blocks.transformer import DualStreamTransformer
 
@@ -44,6 +45,8 @@ class MHBATransUNet(nn.Module):
         >>> [tuple(head.logits.shape) for head in network.heads(optical, height)]
         [(1, 6, 45, 64), (1, 6, 23, 32)]
     """
+
+    frozen_convolution = FrozenWinograd
 
     def __init__(
         self,

@@ -3,6 +3,8 @@
 import copy
 import inspect
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,16 +16,21 @@ from rs_engine.hardware import Hardware
 
 
 def for_inference(model: nn.Module, hardware: Hardware) -> nn.Module:
-    """What `model` computes in eval mode under `hardware.autocast()`, to be called there. `model` keeps its weights."""
+    """What `model` computes in eval mode under `hardware.autocast()`, to be called there. `model` keeps its weights.
+
+    A model may bring kernels of its own, as `frozen_convolution(weight, bias, stride, padding, dilation)`. That makes a
+    function which convolves a map, or gives None to leave it to torch.
+    """
+    convolution = partial(_Convolution, hardware=hardware, own_kernel=getattr(model, "frozen_convolution", None))
     shared = {id(tensor): tensor for tensor in _tensors(model)}
     network = copy.deepcopy(model, shared).eval()
     with torch.no_grad():
         for module in list(network.modules()):
             if any(type(child) is nn.BatchNorm2d for child in module.children()):
-                _fuse(module, hardware)
+                _fuse(module, convolution)
                 continue
             for child in filter(_is_plain_convolution, module.children()):
-                child.forward = _Convolution(child, hardware).forward
+                child.forward = convolution(child).forward
             if hardware.bf16 and type(module) in (nn.Linear, nn.ConvTranspose2d):
                 for name, parameter in list(module.named_parameters()):
                     setattr(module, name, nn.Parameter(parameter.bfloat16(), requires_grad=False))
@@ -49,19 +56,25 @@ class LatestCopy:
 class _Convolution(nn.Module):
     """ReLU(conv(x) + shortcut), each of the two being optional. On an x86 CPU it is one call to oneDNN."""
 
-    def __init__(self, conv: Any, hardware: Hardware, *, relu: bool = False) -> None:
+    def __init__(self, conv: Any, *, hardware: Hardware, own_kernel: Any, relu: bool = False) -> None:
         super().__init__()
         dtype = torch.bfloat16 if hardware.bf16 else torch.float32
         self.weight = conv.weight.detach().to(dtype, memory_format=torch.channels_last)
         self.bias = None if conv.bias is None else conv.bias.detach().to(dtype)
         self.padding, self.stride, self.dilation, self.relu = conv.padding, conv.stride, conv.dilation, relu
         self._on_onednn, self._packed = _has_onednn(hardware), (torch.Size(), self.weight)
+        self._own = own_kernel and own_kernel(self.weight, self.bias, self.stride, self.padding, self.dilation)
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        if not self._on_onednn:
-            x = conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation)
-            x = x if shortcut is None else x.add_(shortcut)
-            return x.relu_() if self.relu else x
+        out = self._own(x) if self._own else None
+        if out is None and self._on_onednn:
+            return self._in_one_call(x, shortcut)
+        if out is None:
+            out = conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation)
+        out = out if shortcut is None else out.add_(shortcut)
+        return out.relu_() if self.relu else out
+
+    def _in_one_call(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
         onednn, geometry = torch.ops.mkldnn, (self.padding, self.stride, self.dilation, 1)
         # The best packing depends on the input's shape; another would be converted, slowly, in every call.
         shape, packed = self._packed  # One attribute, since several threads may be here.
@@ -82,7 +95,7 @@ class _OwnForward(fx.Tracer):
         return type(m) is not nn.Identity
 
 
-def _fuse(block: nn.Module, hardware: Hardware) -> None:
+def _fuse(block: nn.Module, convolution: Callable[..., _Convolution]) -> None:
     """Turn each convolution → batch norm [→ + shortcut] [→ ReLU] in the block's `forward` into one `_Convolution`."""
     if len(inspect.signature(block.forward).parameters) != 1:  # A trace would take every optional input as given.
         return
@@ -104,7 +117,7 @@ def _fuse(block: nn.Module, hardware: Hardware) -> None:
             if relu := type(module_of(_sole_user(chain[-1]))) is nn.ReLU:
                 chain += chain[-1].users
             name = f"fused_{first.name}"
-            traced.add_module(name, _Convolution(fuse_conv_bn_eval(conv, norm), hardware, relu=relu))
+            traced.add_module(name, convolution(fuse_conv_bn_eval(conv, norm), relu=relu))
             with traced.graph.inserting_after(chain[-1]):
                 chain[-1].replace_all_uses_with(traced.graph.call_module(name, tuple(inputs)))
             for node in reversed(chain):

@@ -24,8 +24,8 @@ _TILES_AT_ONCE, _TILES_A_TASK = 1024, 32
 _INPUT, _OUTPUT, _ADJOINT = range(3)
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
-    x, filters, out = cpu_channels_last(x), _filters(weight, x.dtype), _empty_map(x, len(weight))
+def convolve(x: Tensor, filters: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
+    x, out = cpu_channels_last(x), _empty_map(x, filters.shape[2])
     for tiles in _batches_of_tiles(x, dilation):
         _transform(_OUTPUT, out, tiles, _transform(_INPUT, x, tiles) @ filters, bias)
     return out
@@ -34,7 +34,7 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> T
 def convolve_backward(x: Tensor, weight: Tensor, grad_out: Tensor, dilation: int) -> tuple[Tensor, Tensor]:
     """The input's gradient is a convolution of `grad_out` with the mirrored weights, whose tiles serve both."""
     x, grad_out, grad_x = cpu_channels_last(x), cpu_channels_last(grad_out), _empty_map(x, x.shape[1])
-    filters = _filters(weight, x.dtype, mirrored=True)
+    filters = transformed(weight, x.dtype, mirrored=True)
     grad_filters = torch.zeros_like(filters, dtype=torch.float32)
     for tiles in _batches_of_tiles(x, dilation):
         points = _transform(_INPUT, grad_out, tiles)
@@ -44,7 +44,7 @@ def convolve_backward(x: Tensor, weight: Tensor, grad_out: Tensor, dilation: int
     return grad_x, grad_weight.unflatten(1, (3, 3)).movedim(3, 1)
 
 
-def _filters(weight: Tensor, dtype: torch.dtype, *, mirrored: bool = False) -> Tensor:
+def transformed(weight: Tensor, dtype: torch.dtype, *, mirrored: bool = False) -> Tensor:
     """G·w·Gᵀ as (16, in, out), or for the mirrored convolution as (16, out, in)."""
     transform = _TAPS_TO_POINTS.flip(1) if mirrored else _TAPS_TO_POINTS
     points = (transform @ weight.flatten(2).mT.float()).transpose(0, 1).to(dtype, memory_format=torch.contiguous_format)
