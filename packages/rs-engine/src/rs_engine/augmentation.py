@@ -1,12 +1,14 @@
 """Random changes to one patch, in physical values and before preparation."""
 
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 
 import numpy as np
+import torch
+from torch.nn.functional import interpolate
 
 from rs_engine.preparation import LayerScaling, Preparation
 from rs_engine.recipe import Recipe
-from rs_engine.resampling import resampled
 from rs_io import PatchSampler, is_backscatter
 
 Patch = tuple[dict[str, np.ndarray], np.ndarray]
@@ -20,8 +22,12 @@ def augmented_patch(
     layers, labels = sampler.draw(random, size)
     # All bands at once: on a patch, a call costs more than its arithmetic.
     bands, starts = np.concatenate([*layers.values()]), accumulate(map(len, layers.values()), initial=0)
-    axes = size / recipe.patch * np.array(_random_turn(recipe, random))
-    bands, labels = resampled(bands, labels, axes, recipe.patch)
+    if size != recipe.patch:
+        bands = interpolate(torch.from_numpy(bands[None]), (recipe.patch,) * 2, mode="bilinear").numpy()[0]
+        centres = np.arange(size, 2 * size * recipe.patch, 2 * size) // (2 * recipe.patch)
+        labels = labels.take(centres, 0).take(centres, 1)
+    turned = _random_turn(recipe, random)
+    bands = turned(bands)
     layers = {name: bands[start:stop] for name, (start, stop) in zip(layers, pairwise(starts), strict=True)}
     for name, layer in layers.items():
         if name != "height":
@@ -30,15 +36,15 @@ def augmented_patch(
         top, left = random.integers(-recipe.patch // 2, recipe.patch, 2)
         gap = slice(max(top, 0), top + recipe.patch), slice(max(left, 0), left + recipe.patch)
         layers[str(random.choice(list(layers)))][:, *gap] = np.nan
-    return layers, labels
+    return layers, turned(labels)
 
 
-def _random_turn(recipe: Recipe, random: np.random.Generator) -> list[list[int]]:
-    """Mirroring and quarter turns, as a matrix on (row, column)."""
+def _random_turn(recipe: Recipe, random: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
+    """Mirroring and quarter turns of the last two axes, as one slice and one copy."""
     upside_down, backwards = (recipe.flips and random.random() < 0.5 for _ in range(2))
     turns = int(random.integers(4)) if recipe.rotations else 0
     down, across = (-1) ** (upside_down + (turns in (2, 3))), (-1) ** (backwards + (turns in (1, 2)))
-    return [[0, down], [across, 0]] if turns % 2 else [[down, 0], [0, across]]
+    return lambda values: np.ascontiguousarray(values[..., ::down, ::across].swapaxes(-2, -2 + turns % 2))
 
 
 def _perturb(values: np.ndarray, name: str, scaling: LayerScaling, recipe: Recipe, random: np.random.Generator) -> None:
