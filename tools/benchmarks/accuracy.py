@@ -41,10 +41,12 @@ class Place:
     gsd: float | None = None
     unet_flags: str = UNET_FINE
 
-    def flags(self, part: str) -> list[Any]:
-        folder = Path(os.environ["RS_TEST_DATA"], self.name, part)
+    def path(self, part: str, name: str) -> Path:
+        return Path(os.environ["RS_TEST_DATA"], self.name, part, name).resolve()
+
+    def flags(self, part: str, labels: Path | None = None) -> list[Any]:
         scale = ["--gsd", self.gsd] if self.gsd else []
-        return ["--optical", folder / self.images, "--labels", (folder / self.labels).resolve(), *scale]
+        return ["--optical", self.path(part, self.images), "--labels", labels or self.path(part, self.labels), *scale]
 
 
 PLACES = (
@@ -57,14 +59,18 @@ PLACES = (
 
 @dataclass(frozen=True)
 class Run:
+    """`labels` stand in for the place's own in training. The scores are always against the place's own."""
+
     place: Place
     network: str
     flags: str
     seed: int
+    labels: Path | None = None
 
     @property
     def folder(self) -> Path:
-        name = f"{self.place.name} {self.network} {self.flags.replace('--', '')} {self.seed}"
+        labels = self.labels.stem if self.labels else ""
+        name = f"{self.place.name} {labels} {self.network} {self.flags.replace('--', '')} {self.seed}"
         return generated.FOLDER / "accuracy" / "-".join(name.split())
 
     def make(self, free_cores: SimpleQueue[int]) -> None:
@@ -75,7 +81,7 @@ class Run:
         recipe = f"{UNET} {self.place.unet_flags}" if is_unet else "--preset small"
         length = *self.flags.split(), "--seed", self.seed
         # The place has test ground of its own, so none is set aside from its training ground.
-        data = *self.place.flags("train"), "--test", "none"
+        data = *self.place.flags("train", self.labels), "--test", "none"
         try:
             usage = run_process(*command, "train", *data, *recipe.split(), *length, "--out", self.folder / "run")
             (self.folder / "seconds").write_text(str(usage.seconds))

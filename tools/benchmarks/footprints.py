@@ -1,12 +1,17 @@
 """The footprints of ACM-PSPNet's small preset on the test ground of two towns in $RS_TEST_DATA.
 
-The runs are made and kept as those of benchmarks/accuracy.py are. All of it takes one core-hour.
+The runs are made and kept as those of benchmarks/accuracy.py are. All of it takes one and a half core-hours.
 """
 
 import argparse
+import math
 import os
 import statistics
+from dataclasses import replace
 
+import geopandas
+
+from benchmarks import generated
 from benchmarks.accuracy import MINUTES, Place, Run, make_all
 from timing import figure, heading
 
@@ -16,12 +21,23 @@ PLACES = (
 )
 
 
+def on_shifted_labels(run: Run) -> Run:
+    """The same run on labels that lie 3 to 4 m off the imagery, each seed's in another direction."""
+    metres, bearing = 3 + run.seed % 3 / 2, math.radians(35 + 125 * run.seed)
+    labels = geopandas.read_file(run.place.path("train", run.place.labels)).geometry
+    path = generated.FOLDER / f"{run.place.name}-labels" / f"shifted-{run.seed}.gpkg"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    in_metres = labels.to_crs(labels.estimate_utm_crs())
+    in_metres.translate(metres * math.sin(bearing), metres * math.cos(bearing)).to_file(path)
+    return replace(run, labels=path)
+
+
+def row(name: str, values: list[float], unit: str = "", **target: float) -> None:
+    figure(f"{name}: {', '.join(f'{value:.3g}' for value in values)}", statistics.fmean(values), unit, **target)
+
+
 def report(runs: list[Run], without_outlines: list[Run]) -> None:
     place, scores = runs[0].place, [run.scores()["footprints"] for run in runs]
-
-    def row(name: str, values: list[float], unit: str = "", **target: float) -> None:
-        figure(f"{name}: {', '.join(f'{value:.3g}' for value in values)}", statistics.fmean(values), unit, **target)
-
     heading(f"Footprints on the test ground of {place.name}, {runs[0].flags}")
     row("F1 at IoU 0.5", [100 * it["f1"] for it in scores], at_least=place.target)
     row("the same with --no-outlines", [100 * run.scores()["footprints"]["f1"] for run in without_outlines])
@@ -33,6 +49,14 @@ def report(runs: list[Run], without_outlines: list[Run]) -> None:
     row("Pixel IoU", [run.iou() for run in runs])
     lost = [plain.iou() - run.iou() for run, plain in zip(runs, without_outlines, strict=True)]
     row("Pixel IoU lost to the outlines", lost, at_most=0.5)
+    row("Training", [run.seconds() for run in runs], "s")
+
+
+def report_shift(runs: list[Run], shifted: list[Run]) -> None:
+    heading(f"Trained on labels that lie 3 to 4 m off, on the test ground of {runs[0].place.name}")
+    row("F1 at IoU 0.5", [100 * run.scores()["footprints"]["f1"] for run in shifted])
+    row("Pixel IoU", [run.iou() for run in shifted])
+    row("Pixel IoU lost", [clean.iou() - run.iou() for clean, run in zip(runs, shifted, strict=True)], at_most=3)
 
 
 def main() -> None:
@@ -49,6 +73,9 @@ def main() -> None:
         return [Run(place, place.apps[0], recipe, seed) for seed in range(flags.seeds)]
 
     pairs = [(seeds(place, length), seeds(place, f"{length} --no-outlines")) for place in PLACES]
-    make_all([run for pair in pairs for runs in pair for run in runs])
+    clean = seeds(PLACES[0], length)
+    shifted = [on_shifted_labels(run) for run in clean]
+    make_all([run for pair in pairs for runs in pair for run in runs] + shifted)
     for pair in pairs:
         report(*pair)
+    report_shift(clean, shifted)
