@@ -4,7 +4,6 @@ import ctypes
 import gc
 import os
 import platform
-import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -25,9 +24,3 @@ def tune_process() -> None:
         mallopt(_M_MMAP_THRESHOLD, 1 << 30)
         mallopt(_M_TRIM_THRESHOLD, -1)
         mallopt(_M_ARENA_MAX, 1)  # Another thread's own arena gives back all beyond 64 MB, whatever the thresholds.
-
-
-def _spare_last_collections() -> None:
-    """Unless Triton is loaded, as torch's optimizers do: its bindings print every object that is left uncollected."""
-    if "triton" not in sys.modules:
-        gc.freeze()
