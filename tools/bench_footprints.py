@@ -1,6 +1,6 @@
 """Drawing footprints from a run's regions, beside the buildingregulariser package.
 
-    python tools/bench_drawing.py RUN IMAGERY BUILDINGS [--picture footprints.png]
+    python tools/bench_footprints.py RUN IMAGERY BUILDINGS [--picture footprints.png]
 
 The imagery is optical, georeferenced and one mosaic. Both sides start from the same raster of numbered buildings, on
 one core. The peer is scored at the best tolerance of 1, 2 and 3 of the run's pixels, and timed at 3, its fastest.
