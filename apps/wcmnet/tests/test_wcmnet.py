@@ -90,6 +90,12 @@ def test_equation_8_and_the_lean_towards_buildings():
     assert torch.equal(pseudo_labels(probabilities, valid, 0.8, lean=1) == 1, valid & (classes == 1))
 
 
+def test_the_lean_towards_background_leaves_the_buildings_threshold():
+    probabilities = torch.tensor([[[[0.05, 0.29, 0.31, 0.6, 0.89, 0.91]]]])
+    labels = pseudo_labels(probabilities, torch.tensor(True), 0.9, background_lean=0.5)
+    assert labels.flatten().tolist() == [0, 0, 255, 255, 255, 1]
+
+
 def test_a_decoy_is_background_but_for_the_buildings_pasted_on_it(batch):
     task = APP.build(APP.recipe("small", decoys=1.0, pasting=1.0, pasted_margin=0, shadows=0.0), {"optical": 3}, 1)
     source = batch.layers["optical"]

@@ -56,6 +56,8 @@ class WCMRecipe(AdaptingRecipe):
     """Stage II: how far the confidence that a building needs is lowered, from 0 (not) to 1 (to one half)."""
     lean_fade: float = 0.0
     """Stage II: the share of --lean that is gone by the last round."""
+    background_lean: float = 0.0
+    """Stage II: as --lean, for the background. Raise it if buildings swell over terraces and driveways."""
     pasting: float = 0.0
     """Chance that a source patch's buildings are pasted into a decoy and, in Stage II, into a target patch."""
     pasted_margin: int = 4
@@ -74,7 +76,7 @@ class WCMRecipe(AdaptingRecipe):
         for name, low in ("confidence", 0.5), ("last_confidence", 0.5), ("self_training_share", 0), ("teacher_rate", 0):
             if not low <= (value := getattr(self, name)) < 1:
                 raise InputError(f"--{name.replace('_', '-')} is {value}: give a number from {low} to under 1")
-        for name in "lean", "lean_fade", "aligned_share", "pasting", "decoys", "shadows":
+        for name in "lean", "lean_fade", "background_lean", "aligned_share", "pasting", "decoys", "shadows":
             if (value := getattr(self, name)) > 1:
                 raise InputError(f"--{name.replace('_', '-')} is {value}: give a number from 0 to 1")
 

@@ -26,17 +26,21 @@ def rounds(first: Round, last: Round, count: int) -> list[Round]:
     return [Round(*(start + (end - start) * share for start, end in zip(first, last, strict=True))) for share in shares]
 
 
-def pseudo_labels(probabilities: Tensor, valid: Tensor, threshold: float, *, lean: float = 0.0) -> Tensor:
+def pseudo_labels(
+    probabilities: Tensor, valid: Tensor, threshold: float, *, lean: float = 0.0, background_lean: float = 0.0
+) -> Tensor:
     """Labels (B, H, W) from building probabilities (B, 1, H, W), IGNORE where their confidence is under `threshold`.
 
     A network is less sure of buildings than of background in a strange place, so under one threshold the background
     takes over, round by round. `lean` moves the buildings' threshold that share of the way down to one half.
+    After a blurred source the opposite happens: the ignored rim of each building is learnt as building, and swells.
+    `background_lean` moves the background's threshold in the same way.
 
     >>> pseudo_labels(torch.tensor([[[[0.05, 0.3, 0.75, 0.95]]]]), torch.tensor(True), 0.9, lean=0.5).tolist()
     [[[0, 255, 1, 1]]]
     """
     is_building = probabilities[:, 0] >= threshold - lean * (threshold - 0.5)
-    is_sure = is_building | (probabilities[:, 0] <= 1 - threshold)
+    is_sure = is_building | (probabilities[:, 0] <= 1 - threshold + background_lean * (threshold - 0.5))
     return torch.where(is_sure & valid, is_building.to(torch.uint8), IGNORE)
 
 
