@@ -27,7 +27,7 @@ def command(verb: str, width: int, height: int, *flags: Any, tiled: bool = True)
 
 
 def measure(name: str, verb: str, width: int, height: int, *flags: Any, tiled: bool = True) -> None:
-    out = ["--out", FOLDER / "map.tif"] if verb == "predict" else []
+    out = ["--out", FOLDER / "map.tif", "--overwrite"] if verb == "predict" else []
     usage = run_process(*command(verb, width, height, *flags, *out, tiled=tiled))
     figure(f"{name}, {width:,} × {height:,}: CPU time", usage.cpu_seconds, "s")
     figure(f"{name}, {width:,} × {height:,}: peak memory", usage.megabytes, "MB")
