@@ -55,7 +55,7 @@ def city() -> None:
 
 def job(name: str) -> list[Any]:
     """A map and its probabilities, in 64 chunks."""
-    flags = "--out", FOLDER / f"{name}.tif", "--probability", FOLDER / f"{name}-p.tif", "--chunk", 384
+    flags = "--out", FOLDER / f"{name}.tif", "--probability", FOLDER / f"{name}-p.tif", "--chunk", 256
     return command("predict", KILLED_SIDE, KILLED_SIDE, *flags)
 
 
@@ -105,7 +105,7 @@ def dask() -> None:
         process = start(*job("dask"), "--scheduler", address)
         wait_for_chunks(process, "dask", random.randint(16, 32))
         processes[-1].kill()
-        figure("Chunks done by then", chunks_done("dask"), "of 64")
+        figure("Chunks done by then", chunks_done("dask"), "of 64", at_least=1)
         if process.wait():
             raise SystemExit("the job failed")
     finally:
