@@ -10,7 +10,7 @@ from rs_losses import IGNORE
 
 
 class Round(NamedTuple):
-    """The arguments of `pseudo_labels` in one round."""
+    """The arguments of `pseudo_labels` that change from round to round."""
 
     threshold: float
     lean: float

@@ -151,8 +151,9 @@ class WCMTask(Task):
         recipe, images, valid = self.recipe, target.layers["optical"], target.labels != IGNORE
         images, probabilities, valid = turned(images, self._teach(images), valid)
         images = recoloured(images, recipe.recolour)
-        leans = {"lean": round_.lean, "background_lean": recipe.background_lean}
-        guessed = pseudo_labels(probabilities, valid, round_.threshold, **leans)
+        guessed = pseudo_labels(
+            probabilities, valid, round_.threshold, lean=round_.lean, background_lean=recipe.background_lean
+        )
         share = (guessed == 1).sum() / (guessed != IGNORE).sum().clamp_min(1)
         count = len(images)
         pasted = pasted_pixels(labels[:count], recipe.pasting, recipe.pasted_margin)
